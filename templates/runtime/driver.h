@@ -1,0 +1,74 @@
+/* The table of functions behind which each device backend stands.
+ *
+ * A function that returns int gives 0, or raises with tbh_raise and gives -1. Any of them may be called
+ * from several threads at once. `device` is always below the count that `open` gave.
+ *
+ * All our libraries in a process use the table of the first that needs it, so a tensor made by one
+ * package works in another's kernels. Raise TBH_DRIVER_ABI when these types, or what a driver can do,
+ * change: libraries of different ABIs keep apart.
+ */
+#ifndef TBH_DRIVER_H_
+#define TBH_DRIVER_H_
+
+#include <tvm/ffi/c_api.h>
+#include <tvm/ffi/extra/c_env_api.h>
+
+#include "blob.h"
+#include "os.h"
+
+#define TBH_DRIVER_ABI "1"
+
+/* Raises a Python-style error of that kind ("RuntimeError", "MemoryError"), printf style. Gives -1. */
+TBH_INTERNAL int tbh_raise(const char* kind, const char* format, ...);
+
+/* One argument of a device function, already in its own type and at the start of the union. */
+typedef union {
+  void* pointer;
+  uint64_t bits;
+} TbhArgument;
+
+/* A launch. No extent is zero: such a launch never reaches the driver. */
+typedef struct {
+  const TbhFunctionInfo* info;
+  TbhArgument* arguments; /* info->num_args of them */
+  uint64_t grid[3];
+  uint64_t block[3];
+  uint64_t dynamic_shared_bytes;
+  const int64_t* tag_values; /* one for each of info->tags, for the tags that only one driver knows */
+} TbhLaunch;
+
+typedef struct {
+  const char* name;
+  DLDeviceType device_type;
+  bool has_addresses; /* tensor data is an address that can be offset, not an opaque handle */
+
+  /* Opens the system's driver, or says what is missing. Called under a lock, until it succeeds. */
+  int (*open)(int32_t* device_count);
+  /* One line for people: the device's name and its driver's version. */
+  int (*describe)(int32_t device, char* text, size_t size);
+  /* Optional. Picks among the levels of a kernel, or says what was built and what was found. */
+  int (*choose_level)(int32_t device, const char* const* levels, int32_t count, int32_t* chosen);
+  /* Optional. Why a kernel cannot take `bytes` (not 0) at `data`, as in "argument x <why>", or NULL. */
+  const char* (*refuse_tensor)(int32_t device, const void* data, size_t bytes);
+
+  /* `bytes` is never 0. Memory may be released while launches that use it are pending. */
+  int (*allocate)(int32_t device, size_t bytes, void** data);
+  void (*release)(int32_t device, void* data);
+  /* Optional. Without them workspaces are pooled over `allocate`, which needs one in-order queue. */
+  int (*allocate_workspace)(int32_t device, size_t bytes, void** data);
+  void (*release_workspace)(int32_t device, void* data);
+  /* Both are ordered after earlier launches, and are done with the host's memory when they return. */
+  int (*upload)(int32_t device, void* data, const void* host, size_t bytes);
+  int (*download)(int32_t device, void* host, const void* data, size_t bytes);
+
+  /* Called under a lock at first use on a device, until they succeed. What they make is never freed.
+   * `code` is the payload after its function map, in place in the blob, and may be misaligned. */
+  int (*load_module)(int32_t device, TbhReader code, void** module);
+  int (*load_function)(int32_t device, void* module, const TbhFunctionInfo* info, void** function);
+  int (*launch)(int32_t device, void* function, const TbhLaunch* launch);
+
+  /* Optional. A packed function that this backend's host code calls by name, or NULL. */
+  TVMFFISafeCallType (*find_builtin)(const char* name);
+} TbhDriver;
+
+#endif
