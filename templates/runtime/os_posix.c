@@ -1,0 +1,153 @@
+/* os.h for Linux and macOS. Needs _GNU_SOURCE. */
+#include <dlfcn.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "os.h"
+
+TBH_INTERNAL void tbh_lock(TbhMutex* mutex) { pthread_mutex_lock(mutex); }
+TBH_INTERNAL void tbh_unlock(TbhMutex* mutex) { pthread_mutex_unlock(mutex); }
+TBH_INTERNAL void tbh_wait(TbhCondition* condition, TbhMutex* mutex) { pthread_cond_wait(condition, mutex); }
+TBH_INTERNAL void tbh_wake_all(TbhCondition* condition) { pthread_cond_broadcast(condition); }
+TBH_INTERNAL void tbh_yield(void) { sched_yield(); }
+
+TBH_INTERNAL void* tbh_open_library(const char* name, char* reason, size_t reason_size) {
+  void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+  if (!library) snprintf(reason, reason_size, "%s", dlerror());
+  return library;
+}
+
+TBH_INTERNAL void* tbh_find_symbol(void* library, const char* name) { return dlsym(library, name); }
+
+TBH_INTERNAL void tbh_pin_library(void) {
+  static uint32_t pinned;
+  if (tbh_load_word(&pinned)) return;
+  Dl_info self;
+  /* It fails when this is part of a program, which is never unloaded. */
+  if (dladdr(&pinned, &self) && !dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE)) dlerror();
+  tbh_store_word(&pinned, 1);
+}
+
+TBH_INTERNAL void* tbh_aligned_alloc(size_t alignment, size_t bytes) {
+  void* data;
+  return posix_memalign(&data, alignment < sizeof(void*) ? sizeof(void*) : alignment, bytes) ? NULL : data;
+}
+
+TBH_INTERNAL void tbh_aligned_free(void* data) { free(data); }
+
+static uint32_t tbh_os_forks;
+
+static void tbh_os_count_fork(void) { tbh_add_word(&tbh_os_forks, 1); }
+
+TBH_INTERNAL uint32_t tbh_fork_count(void) {
+  /* No lock, which a fork could leave held: if two threads both register, a fork just counts twice. */
+  static uint32_t watching;
+  if (!tbh_load_word(&watching)) {
+    tbh_pin_library(); /* not every linker's library takes its fork handlers with it when unloaded */
+    if (pthread_atfork(NULL, NULL, tbh_os_count_fork) == 0) tbh_store_word(&watching, 1);
+  }
+  return tbh_load_word(&tbh_os_forks);
+}
+
+/* Kernels keep tiles on the stack, and a thread's default is 512 KiB on macOS, or 2 MiB on Linux when the
+ * main thread's is unlimited. */
+static size_t tbh_os_stack_bytes(void) {
+  const size_t mebibyte = (size_t)1 << 20, least = 8 * mebibyte, most = 1024 * mebibyte;
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_STACK, &limit) || limit.rlim_cur < least) return least;
+  return limit.rlim_cur > most ? most : ((size_t)limit.rlim_cur + mebibyte - 1) / mebibyte * mebibyte;
+}
+
+static void* tbh_os_run_thread(void* thread) {
+  ((TbhThread*)thread)->run((TbhThread*)thread);
+  return NULL;
+}
+
+TBH_INTERNAL bool tbh_start_thread(TbhThread* thread) {
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes)) return false;
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_attr_setstacksize(&attributes, tbh_os_stack_bytes());
+
+  /* A thread inherits its mask. Its own faults stay open, or they would bypass the crash handlers. */
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  sigdelset(&blocked, SIGSEGV);
+  sigdelset(&blocked, SIGBUS);
+  sigdelset(&blocked, SIGFPE);
+  sigdelset(&blocked, SIGILL);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  pthread_t handle;
+  int failure = pthread_create(&handle, &attributes, tbh_os_run_thread, thread);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_attr_destroy(&attributes);
+  return !failure;
+}
+
+#ifdef __linux__
+enum { TBH_OS_PATH_SIZE = 4096 };
+
+/* The number that is the first or second word of a group's file. 0 for "max", -1, or no such file. */
+static uint64_t tbh_os_read_setting(const char* mount, const char* group, const char* name, bool second) {
+  char path[2 * TBH_OS_PATH_SIZE], text[64];
+  snprintf(path, sizeof path, "%s%s/%s", mount, group, name);
+  FILE* file = fopen(path, "re");
+  if (!file) return 0;
+  const char* word = fgets(text, sizeof text, file);
+  fclose(file);
+  if (word && second && (word = strchr(word, ' '))) ++word;
+  return word ? tbh_leading_number(word) : 0;
+}
+
+/* Lowers `cpus` to the quota of a control group and of each group above it. A container sees its own group
+ * as the root, whatever /proc calls it, and the walk ends there too. */
+static int tbh_os_apply_group(int cpus, const char* mount, char* group, bool unified) {
+  for (;;) {
+    uint64_t quota = tbh_os_read_setting(mount, group, unified ? "cpu.max" : "cpu.cfs_quota_us", false);
+    uint64_t period =
+        quota ? tbh_os_read_setting(mount, group, unified ? "cpu.max" : "cpu.cfs_period_us", unified) : 0;
+    if (period && (quota - 1) / period + 1 < (uint64_t)cpus) cpus = (int)((quota - 1) / period + 1);
+    char* slash = strrchr(group, '/');
+    if (!slash) return cpus;
+    *slash = '\0';
+  }
+}
+
+/* `groups` has a line "id:controllers:path" for each hierarchy. Version 2's has no controllers. */
+static int tbh_os_apply_quota(int cpus, const char* groups, const char* root) {
+  FILE* file = fopen(groups, "re");
+  if (!file) return cpus;
+  char line[TBH_OS_PATH_SIZE], mount[TBH_OS_PATH_SIZE];
+  while (fgets(line, sizeof line, file)) {
+    line[strcspn(line, "\n")] = '\0';
+    char* controllers = strchr(line, ':');
+    char* group = controllers ? strchr(++controllers, ':') : NULL;
+    if (!group) continue;
+    *group++ = '\0';
+    if (*controllers && !strstr(controllers, "cpu")) continue;
+    snprintf(mount, sizeof mount, "%s/%.64s", root, controllers);
+    cpus = tbh_os_apply_group(cpus, mount, group, !*controllers);
+  }
+  fclose(file);
+  return cpus;
+}
+#endif
+
+TBH_INTERNAL int tbh_usable_cpus(void) {
+  int cpus = 0;
+#ifdef __linux__
+  cpu_set_t allowed[8]; /* one holds 1024 CPUs, and the kernel refuses a set that is smaller than its own */
+  if (sched_getaffinity(0, sizeof allowed, allowed) == 0) cpus = CPU_COUNT_S(sizeof allowed, allowed);
+#endif
+  if (cpus < 1) cpus = (int)sysconf(_SC_NPROCESSORS_ONLN);
+  if (cpus < 1) cpus = 1;
+#ifdef __linux__
+  cpus = tbh_os_apply_quota(cpus, "/proc/self/cgroup", "/sys/fs/cgroup");
+#endif
+  return cpus;
+}

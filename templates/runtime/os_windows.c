@@ -1,0 +1,87 @@
+/* os.h for Windows. */
+#ifndef WIN32_LEAN_AND_MEAN
+#define WIN32_LEAN_AND_MEAN
+#endif
+#include <malloc.h>
+#include <process.h>
+#include <stdio.h>
+#include <windows.h>
+
+#include "os.h"
+
+TBH_INTERNAL void tbh_lock(TbhMutex* mutex) { AcquireSRWLockExclusive((PSRWLOCK)mutex); }
+TBH_INTERNAL void tbh_unlock(TbhMutex* mutex) { ReleaseSRWLockExclusive((PSRWLOCK)mutex); }
+TBH_INTERNAL void tbh_yield(void) { SwitchToThread(); }
+
+TBH_INTERNAL void tbh_wait(TbhCondition* condition, TbhMutex* mutex) {
+  SleepConditionVariableSRW((PCONDITION_VARIABLE)condition, (PSRWLOCK)mutex, INFINITE, 0);
+}
+
+TBH_INTERNAL void tbh_wake_all(TbhCondition* condition) {
+  WakeAllConditionVariable((PCONDITION_VARIABLE)condition);
+}
+
+TBH_INTERNAL void* tbh_open_library(const char* name, char* reason, size_t reason_size) {
+  /* The current folder is no place to look for a driver. */
+  HMODULE library = LoadLibraryExA(name, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+  if (library) return library;
+  unsigned long code = GetLastError();
+  if (code == ERROR_MOD_NOT_FOUND) {
+    snprintf(reason, reason_size, "%s: not found", name);
+  } else {
+    snprintf(reason, reason_size, "%s: Windows error %lu", name, code);
+  }
+  return NULL;
+}
+
+TBH_INTERNAL void* tbh_find_symbol(void* library, const char* name) {
+  return (void*)GetProcAddress((HMODULE)library, name);
+}
+
+TBH_INTERNAL void tbh_pin_library(void) {
+  static uint32_t pinned;
+  if (tbh_load_word(&pinned)) return;
+  HMODULE self;
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                     (LPCWSTR)(void*)&pinned, &self);
+  tbh_store_word(&pinned, 1);
+}
+
+TBH_INTERNAL void* tbh_aligned_alloc(size_t alignment, size_t bytes) {
+  return _aligned_malloc(bytes, alignment);
+}
+
+TBH_INTERNAL void tbh_aligned_free(void* data) { _aligned_free(data); }
+TBH_INTERNAL uint32_t tbh_fork_count(void) { return 0; }
+
+/* What the program's header gives its main thread, and no less than on other systems. */
+static unsigned tbh_os_stack_bytes(void) {
+  const unsigned least = 8u << 20, most = 1024u << 20;
+  const char* image = (const char*)GetModuleHandleW(NULL);
+  const IMAGE_NT_HEADERS* headers =
+      (const IMAGE_NT_HEADERS*)(image + ((const IMAGE_DOS_HEADER*)image)->e_lfanew);
+  uint64_t bytes = headers->OptionalHeader.SizeOfStackReserve;
+  return bytes < least ? least : bytes > most ? most : (unsigned)bytes;
+}
+
+static unsigned __stdcall tbh_os_run_thread(void* thread) {
+  ((TbhThread*)thread)->run((TbhThread*)thread);
+  return 0;
+}
+
+TBH_INTERNAL bool tbh_start_thread(TbhThread* thread) {
+  uintptr_t handle = _beginthreadex(NULL, tbh_os_stack_bytes(), tbh_os_run_thread, thread,
+                                    STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+  if (handle) CloseHandle((HANDLE)handle);
+  return handle != 0;
+}
+
+TBH_INTERNAL int tbh_usable_cpus(void) {
+  DWORD_PTR allowed = 0, all = 0;
+  GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+  int cpus = 0;
+  for (; allowed; allowed &= allowed - 1) ++cpus;
+  /* The mask is empty when the process spans several groups of 64 processors. */
+  if (!cpus) cpus = (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+  return cpus ? cpus : 1;
+}
