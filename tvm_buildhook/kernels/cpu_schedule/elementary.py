@@ -1,0 +1,178 @@
+"""exp, sigmoid, tanh, log and erf as plain arithmetic, which vectorizes.
+
+For a vector `llvm.exp`, LLVM calls libm once a lane. These are right to a few units in the last place over
+the whole range, subnormals, infinities and NaN included, and do not depend on the user's libm.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from .ir import Expr, dtype, operator
+
+_LN2 = 0.6931471805599453
+# ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = -2.1219444005469057e-4
+
+
+@dataclass(frozen=True)
+class _Format:
+    integer: str
+    fraction_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+
+
+_FORMATS = {"float32": _Format("int32", 23, 127, 7, 4), "float64": _Format("int64", 52, 1023, 13, 10)}
+
+
+class _Formula:
+    """One expression under construction. Values used twice are named, or the tree would grow at each."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind, self.format = kind, _FORMATS[kind]
+        self._names: list[tuple[Expr, Expr]] = []
+
+    def let(self, value: Expr) -> Expr:
+        self._names.append((tirx.Var("t", value.ty), value))
+        return self._names[-1][0]
+
+    def close(self, result: Expr) -> Expr:
+        for var, value in reversed(self._names):
+            result = tirx.Let(var, value, result)
+        return result
+
+    def real(self, value: float) -> Expr:
+        return tirx.const(value, self.kind)
+
+    def integer(self, value: int) -> Expr:
+        return tirx.const(value, self.format.integer)
+
+    def bits(self, value: Expr) -> Expr:
+        return tirx.reinterpret(self.format.integer, value)
+
+    def from_exponent(self, biased: Expr) -> Expr:
+        return tirx.reinterpret(self.kind, biased << self.integer(self.format.fraction_bits))
+
+    def polynomial(self, x: Expr, coefficients: Sequence[float]) -> Expr:
+        result = self.real(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            result = result * x + self.real(coefficient)
+        return result
+
+    def at_most(self, x: Expr, limit: float) -> Expr:
+        """A minimum that keeps a NaN."""
+        return self.let(tirx.Select(self.real(limit) < x, self.real(limit), x))
+
+    def with_sign(self, magnitude: Expr, of: Expr) -> Expr:
+        sign = self.bits(of) ^ self.bits(tirx.abs(of))
+        return tirx.reinterpret(self.kind, self.bits(magnitude) | sign)
+
+    def split_exp(self, x: Expr, offset: int) -> tuple[Expr, Expr]:
+        """`n + offset` and `q` such that exp(x) = 2**n * (1 + q). The first must not be negative."""
+        # Adding this rounds to an integer, and leaves that integer in the low bits.
+        shifter = self.real(1.5 * 2.0**self.format.fraction_bits + offset)
+        shifted = self.let(x * self.real(1 / _LN2) + shifter)
+        n = self.let(shifted - shifter)
+        r = self.let(n * self.real(-_LN2_LOW) + self.let(n * self.real(-_LN2_HIGH) + x))
+        series = [1 / math.factorial(k) for k in range(2, self.format.exp_terms + 1)]
+        exponent = self.bits(shifted) & self.integer(4 * self.format.bias + 3)
+        return self.let(exponent), self.let(r * r * self.polynomial(r, series) + r)
+
+
+def _exp(f: _Formula, x: Expr) -> Expr:
+    bias = f.format.bias
+    vanishes = f.let(x < f.real(-(bias + f.format.fraction_bits + 1) * _LN2))
+    # Masked-out scores are common, and an underflow is slow on many processors: compute exp(0) for them.
+    x = f.at_most(f.let(tirx.Select(vanishes, f.real(0), x)), (bias + 2) * _LN2)
+    exponent, q = f.split_exp(x, 2 * bias)
+    # 2**n in two factors, since it is itself out of range where the result is subnormal or nearly infinite.
+    half = f.let(exponent >> f.integer(1))
+    result = (q + f.real(1)) * f.from_exponent(half) * f.from_exponent(exponent - half)
+    return tirx.Select(vanishes, f.real(0), result)
+
+
+def _sigmoid(f: _Formula, x: Expr) -> Expr:
+    small = f.let(_exp(f, f.let(tirx.abs(x) * f.real(-1))))
+    return tirx.Select(x < f.real(0), small, f.real(1)) / (small + f.real(1))
+
+
+def _tanh(f: _Formula, x: Expr) -> Expr:
+    exponent, q = f.split_exp(f.at_most(f.let(tirx.abs(x) * f.real(2)), 40), f.format.bias)
+    power = f.let(f.from_exponent(exponent))
+    expm1 = f.let(power * q + f.let(power - f.real(1)))
+    return f.with_sign(expm1 / (expm1 + f.real(2)), x)
+
+
+def _log(f: _Formula, x: Expr) -> Expr:
+    width, bias = f.format.fraction_bits, f.format.bias
+    subnormal = f.let(x < f.real(2.0 ** (1 - bias)))
+    normal = tirx.Select(subnormal, x * f.real(2.0**width), x)
+    # x = 2**n * (1 + m), with 1 + m between sqrt(1/2) and sqrt(2).
+    root_half = f.integer(((bias - 2) << width) + int(math.sqrt(2) * 2**width))
+    offset = f.let(f.bits(tirx.abs(normal)) - root_half)
+    exponent = (offset >> f.integer(width)).astype("int32").astype(f.kind)
+    n = f.let(exponent - tirx.Select(subnormal, f.real(width), f.real(0)))
+    m = f.let(tirx.reinterpret(f.kind, (offset & f.integer(2**width - 1)) + root_half) - f.real(1))
+    # log(1 + m) = 2 atanh(s), and 2 s = m - s m.
+    s = f.let(m / (m + f.real(2)))
+    square = f.let(s * s)
+    tail = square * f.polynomial(square, [2 / (2 * k + 3) for k in range(f.format.log_terms)])
+    result = n * f.real(_LN2_HIGH) + f.let(f.let(s * (tail - m) + n * f.real(_LN2_LOW)) + m)
+    infinity = f.real(math.inf)
+    # The square root is what the logarithm is for infinity, NaN and negative numbers.
+    special = tirx.Select(tirx.EQ(x, f.real(0)), f.real(-math.inf), tirx.sqrt(x))
+    return tirx.Select(tirx.And(f.real(0) < x, x < infinity), result, special)
+
+
+# erfc(x) * exp(x * x) for x from 1 to 4, in powers of 1 / x - 5 / 8: the interpolant at Chebyshev's points.
+_SCALED_ERFC = (
+    0.305953007,
+    0.382283685,
+    -0.172397978,
+    0.0437852302,
+    0.0234250139,
+    -0.0475871254,
+    0.0427074471,
+    -0.0196050294,
+)
+
+
+def _erf(f: _Formula, x: Expr) -> Expr:
+    size = f.at_most(f.let(tirx.abs(x)), 4)
+    square = f.let(size * size)
+    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)]
+    scaled = f.polynomial(f.let(f.real(1) / size - f.real(5 / 8)), _SCALED_ERFC)
+    exponent, q = f.split_exp(f.let(square * f.real(-1)), f.format.bias)
+    large = f.real(1) - (q + f.real(1)) * f.from_exponent(exponent) * scaled
+    return f.with_sign(tirx.Select(size < f.real(1), size * f.polynomial(square, series), large), x)
+
+
+_FUNCTIONS: dict[str, Callable[[_Formula, Expr], Expr]] = {
+    "exp": _exp,
+    "sigmoid": _sigmoid,
+    "tanh": _tanh,
+    "log": _log,
+    "erf": _erf,
+}
+
+
+def covers(call: Expr) -> bool:
+    name, kind = operator(call), dtype(call)
+    return name in _FUNCTIONS and (kind in ("float16", "float32") or (kind == "float64" and name != "erf"))
+
+
+def expand(call: Expr) -> Expr:
+    """The formula for `call`, or `call` itself if there is none."""
+    if not covers(call):
+        return call
+    kind = dtype(call)
+    formula = _Formula("float32" if kind == "float16" else kind)
+    x = formula.let(call.args[0].astype(formula.kind))
+    return formula.close(_FUNCTIONS[operator(call)](formula, x)).astype(kind)

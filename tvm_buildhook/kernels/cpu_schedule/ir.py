@@ -1,0 +1,147 @@
+"""Small questions about TIR expressions, and small ways to make statements."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import tvm_ffi
+from tvm import ir, sym, tirx
+
+# TVM ships no types. These names at least say what is meant.
+Expr: TypeAlias = Any
+Stmt: TypeAlias = Any
+Var: TypeAlias = Any
+Buffer: TypeAlias = Any
+Load: TypeAlias = Any
+
+
+class Access(enum.Enum):
+    """How a load moves through memory as one axis advances."""
+
+    INVARIANT = enum.auto()
+    CONTIGUOUS = enum.auto()
+    STRIDED = enum.auto()
+    IRREGULAR = enum.auto()
+
+
+def dtype(expr: Expr) -> str:
+    return str(expr.ty.dtype)
+
+
+def itemsize(name: str) -> int:
+    return int(tvm_ffi.dtype(name).itemsize)
+
+
+def constant(expr: Expr) -> int | None:
+    return int(expr.value) if isinstance(expr, tirx.IntImm) else None
+
+
+def below(expr: Expr, limit: int) -> bool:
+    """Whether `expr` is known, before the kernel runs, to be less than `limit`."""
+    return isinstance(expr, tirx.IntImm) and expr.value < limit
+
+
+def same(a: Any, b: Any) -> bool:
+    return bool(tvm_ffi.structural_equal(a, b))
+
+
+def among(item: Any, items: Iterable[Any]) -> bool:
+    """`in` by identity: `==` on TVM's expressions builds a comparison."""
+    return any(item.same_as(other) for other in items)
+
+
+def nodes(root: Any, kind: Any = ir.Expr) -> list[Any]:
+    """Every occurrence of a `kind` of node under `root`, leaving out the shapes of buffers."""
+    found: list[Any] = []
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, kind):
+            found.append(node)
+        return tvm_ffi.WalkResult.SKIP if isinstance(node, ir.Var) else None
+
+    tvm_ffi.structural_walk(root, (ir.Expr, visit), order="pre")
+    return found
+
+
+def loads(root: Any, buffer: Buffer | None = None) -> list[Load]:
+    return [load for load in nodes(root, ir.TensorLoad) if buffer is None or load.source.same_as(buffer)]
+
+
+def uses(root: Any, *variables: Var) -> bool:
+    return any(among(var, variables) for var in nodes(root, ir.Var))
+
+
+def operator(node: Expr) -> str:
+    """The name of the intrinsic that `node` calls, such as "exp", or "" if it is no such call."""
+    if isinstance(node, ir.Call) and isinstance(node.op, ir.Op):
+        return str(node.op.name).rpartition(".")[2]
+    return ""
+
+
+def rewrite(root: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to each `kind` of node, children first."""
+    return tvm_ffi.structural_map(root, (kind, change))
+
+
+def substitute(root: Any, values: Mapping[Var, Expr]) -> Any:
+    return rewrite(root, ir.Var, lambda var: values.get(var, var))
+
+
+def access(load: Load, var: Var) -> Access:
+    moving = [dim for dim, index in enumerate(load.indices) if uses(index, var)]
+    if not moving:
+        return Access.INVARIANT
+    lines = [sym.detect_linear_equation(load.indices[dim], [var]) for dim in moving]
+    if not all(len(line) for line in lines):
+        return Access.IRREGULAR
+    innermost = all(constant(extent) == 1 for extent in list(load.source.shape)[moving[0] + 1 :])
+    return Access.CONTIGUOUS if innermost and constant(lines[0][0]) == 1 else Access.STRIDED
+
+
+def widen(expr: Expr, index: str) -> Expr:
+    """Do the arithmetic of a subscript in the type `index`. A cast around it would hide its stride."""
+    if dtype(expr) == index:
+        return expr
+    if isinstance(expr, tirx.IntImm):
+        return tirx.IntImm(index, expr.value)
+    if dtype(expr) in ("int32", "int64") and not loads(expr):
+        if isinstance(expr, tirx.Cast) and dtype(expr.value) == index:
+            return expr.value
+        if isinstance(expr, (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)):
+            return type(expr)(widen(expr.a, index), widen(expr.b, index))
+    return tirx.Cast(index, expr)
+
+
+def product(factors: Iterable[Expr], index: str) -> Expr:
+    result = tirx.IntImm(index, 1)
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def unravel(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
+    """The coordinates of the `flat`-th point of a box that is not empty, in row-major order."""
+    coordinates = []
+    for extent in reversed(extents[1:]):
+        coordinates.append(tirx.truncmod(flat, extent))
+        flat = tirx.truncdiv(flat, extent)
+    return [flat, *reversed(coordinates)] if extents else []
+
+
+def seq(*stmts: Stmt | None) -> Stmt:
+    flat = []
+    for stmt in stmts:
+        if stmt is not None:
+            flat.extend(stmt.seq if isinstance(stmt, tirx.SeqStmt) else [stmt])
+    if len(flat) > 1:
+        return tirx.SeqStmt(flat)
+    return flat[0] if flat else tirx.Evaluate(0)
+
+
+def choose(condition: Expr, then: Callable[[], Stmt], otherwise: Callable[[], Stmt]) -> Stmt:
+    """A branch, of which only one side is written if the condition is already known."""
+    if isinstance(condition, tirx.IntImm):
+        return then() if condition.value else otherwise()
+    return tirx.IfThenElse(condition, then(), otherwise())

@@ -1,0 +1,229 @@
+"""Read a function in block form as a list of formulas. Only what is fully understood becomes one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tvm import ir, s_tir, tirx
+
+from .ir import (
+    Buffer,
+    Expr,
+    Load,
+    Stmt,
+    Var,
+    among,
+    constant,
+    dtype,
+    loads,
+    nodes,
+    operator,
+    rewrite,
+    same,
+    substitute,
+    uses,
+    widen,
+)
+
+_DTYPES = frozenset(
+    ["bool", "bfloat16", "float16", "float32", "float64"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    var: Var
+    extent: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`output = value` at each point of `axes`, and there for each point of `reduced` in turn.
+
+    Each point of `axes` has an element of its own and reads no other's, so points may run in any order.
+    Axes are in the order of the output's dimensions, and none has the constant extent 1.
+    """
+
+    axes: tuple[Axis, ...]
+    reduced: tuple[Axis, ...]
+    output: Load
+    value: Expr
+    init: Expr | None
+    """The element's value before a reduction; None for a map."""
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.output.source
+
+    @property
+    def formulas(self) -> list[Expr]:
+        return [self.value] if self.init is None else [self.value, self.init]
+
+    @property
+    def inputs(self) -> list[Load]:
+        return [load for load in loads(self.formulas) if not load.source.same_as(self.buffer)]
+
+    def dimension(self, axis: Axis) -> int:
+        return next(dim for dim, index in enumerate(self.output.indices) if index.same_as(axis.var))
+
+    def term(self) -> Expr | None:
+        """The `t` of a reduction `output = output <op> t` whose terms may be taken in any order."""
+        if isinstance(self.value, (tirx.Add, tirx.Mul, tirx.Min, tirx.Max, tirx.And, tirx.Or)):
+            for own, term in ((self.value.a, self.value.b), (self.value.b, self.value.a)):
+                if same(own, self.output) and not loads(term, self.buffer):
+                    return term
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Verbatim:
+    """A statement that stays as it is written."""
+
+    stmt: Stmt
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: tuple[Stage | Verbatim, ...]
+    temporaries: tuple[Buffer, ...]
+    """Intermediate buffers that only stages use: free to be inlined, shrunk or moved."""
+    pinned: tuple[Buffer, ...]
+    """The other intermediate buffers."""
+
+
+def read(func: tirx.PrimFunc, index: str) -> Program | None:
+    """Split `func` into steps with `index` as the type of every axis. None if no step is a stage."""
+    body, allocated = func.body, []
+    if isinstance(body, s_tir.SBlockRealize) and not body.block.iter_vars and _plain(body):
+        body, allocated = body.block.body, list(body.block.alloc_buffers)
+    steps: list[Stage | Verbatim] = []
+    for stmt in _statements(body):
+        # These define names for the statements after them, perhaps second names for a buffer.
+        if isinstance(stmt, (tirx.Bind, tirx.DeclBuffer, tirx.AllocBuffer)):
+            return None
+        steps.extend(_stages(stmt, index) or [Verbatim(stmt)])
+    if not any(isinstance(step, Stage) for step in steps):
+        return None
+    kept = nodes([step.stmt for step in steps if isinstance(step, Verbatim)], ir.Var)
+    pinned = [buffer for buffer in allocated if among(buffer, kept) or len(buffer.strides)]
+    return Program(tuple(steps), tuple(b for b in allocated if not among(b, pinned)), tuple(pinned))
+
+
+def _statements(stmt: Stmt) -> list[Stmt]:
+    return list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
+
+
+def _plain(realize: Stmt) -> bool:
+    return constant(realize.predicate) == 1 and not realize.block.match_buffers
+
+
+def _stages(stmt: Stmt, index: str) -> list[Stage] | None:
+    """The stages of one loop nest: several if its block has several independent results."""
+    loops = []
+    while isinstance(stmt, tirx.For):
+        if stmt.kind != tirx.ForKind.SERIAL or constant(stmt.min) != 0:
+            return None
+        if stmt.step is not None and constant(stmt.step) != 1:
+            return None
+        loops.append(stmt)
+        stmt = stmt.body
+    if not isinstance(stmt, s_tir.SBlockRealize) or not _plain(stmt) or stmt.block.alloc_buffers:
+        return None
+    extents = [loop.extent for loop in loops]
+    if not _pure(extents) or loads(extents) or uses(extents, *(loop.loop_var for loop in loops)):
+        return None
+
+    block = stmt.block
+    bound = {it.var: value for it, value in zip(block.iter_vars, stmt.iter_values, strict=True)}
+    axes, renamed = [], {}
+    for loop in loops:
+        var = loop.loop_var
+        if constant(loop.extent) == 1:
+            renamed[var] = tirx.IntImm(dtype(var), 0)
+        else:
+            axes.append(Axis(tirx.Var(var.name, index), widen(loop.extent, index)))
+            renamed[var] = axes[-1].var.astype(dtype(var))
+    bound = {var: substitute(value, renamed) for var, value in bound.items()}
+    # The block's `init` runs where every reduction axis is at the start of its domain.
+    reduction = [it for it in block.iter_vars if it.iter_type == tirx.IterVar.CommReduce]
+    starts = [widen(bound[it.var], index) for it in reduction]
+    if any(constant(it.dom.min) != 0 for it in reduction):
+        return None
+    if not all(constant(start) == 0 or among(start, (axis.var for axis in axes)) for start in starts):
+        return None
+    bound = {var: value.astype(dtype(var)) for var, value in bound.items()}
+
+    updates = _assignments(block.body, renamed | bound, index)
+    inits = [] if block.init is None else _assignments(block.init, renamed | bound, index)
+    if not updates or inits is None:
+        return None
+    if inits and not same([output for output, _ in inits], [output for output, _ in updates]):
+        return None
+    stages = []
+    for position, (output, value) in enumerate(updates):
+        init = inits[position][1] if inits else None
+        others = [other.source for at, (other, _) in enumerate(updates) if at != position]
+        stage = _stage(axes, output, value, init)
+        if stage is None or uses([output, *stage.formulas], *others):
+            return None
+        if inits and not all(among(axis.var, starts) == (axis in stage.reduced) for axis in axes):
+            return None
+        stages.append(stage)
+    return stages
+
+
+def _assignments(body: Stmt, values: dict[Var, Expr], index: str) -> list[tuple[Load, Expr]] | None:
+    """The element and the value of each store, in a body of bindings followed by stores."""
+    found: list[tuple[Load, Expr]] = []
+    for stmt in _statements(body):
+        if isinstance(stmt, tirx.Bind) and not found and _pure(stmt.value):
+            values = values | {stmt.var: substitute(stmt.value, values)}
+        elif isinstance(stmt, tirx.BufferStore):
+            pair = substitute([tirx.BufferLoad(stmt.buffer, stmt.indices), stmt.value], values)
+            if not _pure(pair):
+                return None
+            output, value = rewrite(
+                pair,
+                ir.TensorLoad,
+                lambda load: tirx.BufferLoad(load.source, [widen(i, index) for i in load.indices]),
+            )
+            found.append((output, value))
+        else:
+            return None
+    return found
+
+
+def _pure(root: Expr) -> bool:
+    """Whether this is scalar arithmetic on elements, which may be repeated, moved or dropped."""
+    for node in nodes(root):
+        if tirx.is_buffer_var(node) or isinstance(node, (ir.Op, ir.StringImm)):
+            continue
+        if isinstance(node, tirx.Let) or not isinstance(node.ty, ir.PrimType) or dtype(node) not in _DTYPES:
+            return False
+        if isinstance(node, ir.Call) and not (
+            operator(node) and node.op.get_attr("TCallEffectKind") == tirx.CallEffectKind.Pure
+        ):
+            return False
+    return True
+
+
+def _stage(axes: Sequence[Axis], output: Load, value: Expr, init: Expr | None) -> Stage | None:
+    spatial: list[Axis] = []
+    for subscript in output.indices:
+        if constant(subscript) is None:
+            axis = next((axis for axis in axes if axis.var.same_as(subscript)), None)
+            if axis is None or axis in spatial:
+                return None
+            spatial.append(axis)
+    reduced = tuple(axis for axis in axes if axis not in spatial)
+    stage = Stage(tuple(spatial), reduced, output, value, init)
+    if not all(same(load, output) for load in loads(stage.formulas, output.source)):
+        return None
+    if init is None:
+        return replace(stage, init=output) if reduced else stage
+    if not reduced:
+        started = rewrite(value, ir.TensorLoad, lambda load: init if same(load, output) else load)
+        return replace(stage, value=started, init=None)
+    return None if uses(init, *(axis.var for axis in reduced)) else stage

@@ -1,0 +1,69 @@
+"""Share a box of independent points among threads, if there is enough work in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tvm import tirx
+
+from .ir import Expr, Stmt, choose, constant, product, same, seq, unravel
+from .loops import Span, Writer
+
+# Work is counted in elements of a simple map, such as an addition: about a fifth of a nanosecond each.
+# Below this much, waking a thread takes longer than it saves.
+_WORTH_THREADS = 1 << 17
+# A task is large enough to hide the divisions that place it, and small enough to be shared evenly.
+_TASK = 1 << 13
+
+
+def share(
+    writer: Writer,
+    extents: Sequence[Expr],
+    work: Expr,
+    body: Callable[[list[Span]], Stmt],
+    granules: Sequence[int] = (),
+) -> Stmt:
+    """Cover the box `extents` with calls of `body` on parts of it, given the `work` at each point.
+
+    Parts are cut at multiples of `granules` along each axis. The cuts depend on the shapes alone, so
+    results do not depend on the number of threads.
+    """
+
+    def serial() -> Stmt:
+        return seq(body([writer.whole(extent) for extent in extents]))
+
+    if writer.machine.hexagon or not extents:
+        return serial()
+    index, one = writer.machine.index, writer.index(1)
+    steps = granules or [1] * len(extents)
+    worthwhile = product(extents, index) * work >= _WORTH_THREADS
+    if constant(worthwhile) == 0:
+        return serial()
+
+    setup: list[Stmt] = []
+    sizes: list[Expr] = []
+    counts: list[Expr] = []
+    room = _TASK // tirx.max(work, one)
+    for extent, step in zip(reversed(extents), reversed(steps), strict=True):
+        size = writer.bind(tirx.max(tirx.min(tirx.max(room // step, one) * step, extent), one), setup)
+        sizes.insert(0, size)
+        counts.insert(0, writer.bind((extent + size - 1) // size, setup))
+        room = room // size
+    tasks = product(counts, index)
+
+    def task(number: Expr) -> Stmt:
+        stmts: list[Stmt] = []
+        spans = []
+        for part, size, extent in zip(unravel(number, counts), sizes, extents, strict=True):
+            if same(size, extent):
+                spans.append(writer.whole(extent))
+                continue
+            start = writer.bind(part * size, stmts)
+            even = constant(size) == 1 or constant(extent % size) == 0
+            spans.append((start, size if even else writer.bind(tirx.min(size, extent - start), stmts)))
+        return seq(*stmts, body(spans))
+
+    def parallel() -> Stmt:
+        return writer.loop(tasks, task, "parallel")
+
+    return seq(*setup, choose(tirx.all(worthwhile, tasks > 1), parallel, serial))
