@@ -1,0 +1,67 @@
+/* What a DLL needs of a C runtime's static part, beside ucrtbase.dll. Only for links with zig on x86-64:
+ * MSVC and MinGW bring their own. Such a DLL has no entry point, so constructors do not run.
+ */
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* An object that uses floating point refers to this. */
+int _fltused;
+
+/* A function with a frame of %rax bytes calls this first. Windows grows a stack by one guard page at a
+ * time, so each page is touched in order. It may change no register. */
+__asm__(
+    ".text\n"
+    ".globl __chkstk, ___chkstk_ms\n"
+    "__chkstk:\n"
+    "___chkstk_ms:\n"
+    "  push %rax\n"
+    "  push %rcx\n"
+    "  lea 24(%rsp), %rcx\n"
+    "1:\n"
+    "  cmp $4096, %rax\n"
+    "  jb 2f\n"
+    "  sub $4096, %rcx\n"
+    "  sub $4096, %rax\n"
+    "  testb $0, (%rcx)\n"
+    "  jmp 1b\n"
+    "2:\n"
+    "  sub %rax, %rcx\n"
+    "  testb $0, (%rcx)\n"
+    "  pop %rcx\n"
+    "  pop %rax\n"
+    "  ret\n");
+
+/* The linker sorts thread-local data between these marks, and points the image's header at _tls_used. */
+__attribute__((section(".tls"))) char _tls_start = 0;
+__attribute__((section(".tls$ZZZ"))) char _tls_end = 0;
+uint32_t _tls_index;
+static void* const tbh_no_tls_callbacks[1];
+const struct {
+  const void *start, *end, *index, *callbacks;
+  uint32_t zero_fill, alignment;
+} _tls_used = {&_tls_start, &_tls_end, &_tls_index, tbh_no_tls_callbacks, 0, 0};
+
+/* Microsoft's headers define these inline, so ucrtbase.dll lacks them. */
+int __stdio_common_vsprintf(uint64_t options, char* text, size_t size, const char* format, void* locale,
+                            va_list arguments);
+double ldexp(double value, int exponent);
+
+int vsnprintf(char* text, size_t size, const char* format, va_list arguments) {
+  const uint64_t standard_truncation = 2;
+  return __stdio_common_vsprintf(standard_truncation, text, size, format, NULL, arguments);
+}
+
+int snprintf(char* text, size_t size, const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vsnprintf(text, size, format, arguments);
+  va_end(arguments);
+  return length;
+}
+
+/* volatile, or the compiler makes this a call to itself. */
+float ldexpf(float value, int exponent) {
+  volatile double wide = value;
+  return (float)ldexp(wide, exponent);
+}

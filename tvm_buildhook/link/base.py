@@ -1,0 +1,45 @@
+"""What the link asks of a toolchain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..platforms import Platform
+from .plan import LinkPlan, Step
+
+C_FLAGS = (
+    "-std=c11",
+    "-O2",
+    "-g0",
+    "-DNDEBUG",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-ffunction-sections",
+    "-fdata-sections",
+)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A C compiler and a linker for one platform."""
+
+    platform: Platform
+    identity: str  # differs when the same plan could give another library; has no path of a build
+
+    def compiler(self) -> tuple[str, ...]:
+        """Give the command that compiles C, up to its include path, definitions and files."""
+        raise NotImplementedError
+
+    def link_steps(self, plan: LinkPlan, objects: Sequence[str], output: str) -> list[Step]:
+        """Give the steps that link `objects`. Their other files go beside `output`."""
+        raise NotImplementedError
+
+    def support_sources(self) -> tuple[str, ...]:
+        """Name the files of templates/runtime that every link needs, each compiled on its own."""
+        return ("builtins.c",)
+
+    def environment(self, scratch: Path) -> Mapping[str, str]:
+        """Give the variables to set for the steps."""
+        return {}

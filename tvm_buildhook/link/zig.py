@@ -1,0 +1,115 @@
+"""The ziglang package as a toolchain for any platform.
+
+`zig cc -shared` first builds a compiler runtime and, for Windows, a C runtime: minutes with a cold cache.
+These steps avoid both. The few routines that kernels need of them are in builtins.c and windows_crt.c.
+"""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import BuildError
+from ..platforms import Platform
+from ..resources import package_folder
+from . import symbols
+from .base import C_FLAGS, Toolchain
+from .plan import LinkPlan, Step
+
+REQUIREMENT = "ziglang>=0.17,<0.18"
+
+
+@dataclass(frozen=True)
+class ZigToolchain(Toolchain):
+    home: Path
+
+    def compiler(self) -> tuple[str, ...]:
+        # Without -mcpu, zig takes an Apple M1 or the like for granted.
+        flags = ("-mcpu=baseline", "-fno-sanitize=undefined", "-fno-stack-protector")
+        if self.platform.os == "windows":
+            flags += ("-D__USE_MINGW_ANSI_STDIO=0",)  # Windows' own printf
+        return (self._zig, "cc", "-target", self._target, *C_FLAGS, *flags)
+
+    def support_sources(self) -> tuple[str, ...]:
+        return (*super().support_sources(), *(["windows_crt.c"] if self.platform.os == "windows" else []))
+
+    def environment(self, scratch: Path) -> Mapping[str, str]:
+        # A cold cache costs a second. A lasting one would grow with every link, outside our size limit.
+        cache = os.environ.get("ZIG_GLOBAL_CACHE_DIR") or str(scratch / "zig")
+        return {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": str(scratch / "zig")}
+
+    def link_steps(self, plan: LinkPlan, objects: Sequence[str], output: str) -> list[Step]:
+        if self.platform.os == "windows":
+            return self._dll_steps(plan, objects, output)
+        exports, listing = f"{output}.exports", f"{output}.objects"
+        files = {listing: symbols.response_file(objects)}
+        if self.platform.os == "macos":
+            # This linker has no export list: it exports what is not hidden.
+            options = ["-dead_strip", "-install_name", f"@rpath/{plan.output.name}"]
+        else:
+            files[exports] = symbols.version_script(plan)
+            options = ["-lc", "--gc-sections", "-fno-soname", "-Bsymbolic", "--version-script", exports]
+        command = (
+            *(self._zig, "build-lib", "-dynamic", "-target", self._target, "-OReleaseFast", "-fstrip"),
+            *("-fno-compiler-rt", "-fno-ubsan-rt", "-fallow-shlib-undefined", *options),
+            *(f"@{listing}", "--name", "library", f"-femit-bin={output}"),
+        )
+        return [Step(command, tuple(objects), output, files)]
+
+    def _dll_steps(self, plan: LinkPlan, objects: Sequence[str], output: str) -> list[Step]:
+        mingw = self.home / "lib" / "libc" / "mingw"
+        ffi = symbols.module_definition(symbols.ffi_functions())
+        steps, libraries = [], []
+        for dll in ("tvm_ffi", "ucrtbase", "kernel32"):
+            listing, library = f"{output}.{dll}.def", f"{output}.{dll}.lib"
+            command = (self._zig, "dlltool", "-m", "i386:x86-64", "-D", f"{dll}.dll", "-d", listing)
+            if dll == "tvm_ffi":
+                steps.append(Step((*command, "-l", library), (), library, {listing: ffi}))
+            else:
+                preprocess = (
+                    *(self._zig, "clang", "--target=x86_64-windows-gnu", "-E", "-P", "-w", "-xc"),
+                    *(f"-I{mingw / 'def-include'}", str(mingw / "lib-common" / f"{dll}.def.in")),
+                )
+                steps.append(Step((*preprocess, "-o", listing), (), listing))
+                steps.append(Step((*command, "-l", library), (listing,), library))
+            libraries.append(library)
+
+        exports, listing = f"{output}.def", f"{output}.objects"
+        inputs = (*objects, *libraries)
+        files = {
+            exports: symbols.module_definition(plan.exports, plan.data_exports),
+            listing: symbols.response_file(inputs),
+        }
+        options = ("-dll", "-noentry", "-nodefaultlib", "-noimplib", "-machine:x64", "-opt:ref", "-Brepro")
+        link = (self._zig, "lld-link", *options, f"-def:{exports}", f"@{listing}", f"-out:{output}")
+        return [*steps, Step(link, inputs, output, files)]
+
+    @property
+    def _zig(self) -> str:
+        return str(self.home / ("zig.exe" if sys.platform == "win32" else "zig"))
+
+    @property
+    def _target(self) -> str:
+        arch = self.platform.arch
+        if self.platform.os == "macos":
+            return "{}-macos.{}.{}".format(arch, *self.platform.macos)
+        if self.platform.os == "linux":
+            return "{}-linux-gnu.{}.{}".format(arch, *(self.platform.glibc or (2, 17)))
+        return f"{arch}-windows-gnu"
+
+
+def zig_toolchain(platform: Platform) -> ZigToolchain:
+    if platform.os == "hexagon" or (platform.os, platform.arch) == ("windows", "aarch64"):
+        raise BuildError(f"a library for {platform.triple} needs its own toolchain: use add_tvm_module()")
+    try:
+        version = importlib.metadata.version("ziglang")
+    except importlib.metadata.PackageNotFoundError:
+        raise BuildError(
+            f"this machine has no C compiler for {platform.tag or platform.triple}:"
+            ' run `pip install "tvm-buildhook[cross]"` to get one'
+        ) from None
+    return ZigToolchain(platform, repr((platform, "ziglang", version)), package_folder("ziglang"))
