@@ -66,10 +66,14 @@ class Writer:
         return self.loop(width, body, "vectorized")
 
     def bind(self, value: Expr, stmts: list[Stmt]) -> Expr:
-        """Name `value` at the end of `stmts`, so that it is computed there and once."""
+        """Name `value` at the end of `stmts`, so that it is computed there and once. It is not negative."""
         if isinstance(value, (tirx.IntImm, ir.Var)):
             return value
         var = tirx.Var("at", value.ty)
+        if not (isinstance(value, tirx.Mul) and constant(value.b)):
+            # TVM's simplifier expands every name that it can see through, in each of its passes, and takes
+            # seconds over nested minima and quotients. It cannot see through this call; LLVM can.
+            value = tirx.call_llvm_intrin(self.machine.index, "llvm.smax", value, self.index(0))
         stmts.append(tirx.Bind(var, value))
         return var
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from . import threads, vectors
+from . import nests, threads, vectors
 from .ir import (
     Access,
     Buffer,
@@ -134,7 +134,15 @@ class _Tiling:
 
             return seq(tirx.AllocBuffer(panel), writer.nest(spans, part))
 
-        return threads.share(writer, extents, work, task)
+        total = product(extents, writer.machine.index) * work
+        if constant(total) is not None or writer.machine.hexagon:
+            return threads.share(writer, extents, work, task)
+        # Small and thin products need no panel, and tiles written once compile in half the time.
+        return choose(
+            tirx.all(self.rows >= _THIN, self.columns >= _THIN, threads.is_large(total)),
+            lambda: threads.share(writer, extents, work, task, large=True),
+            lambda: nests.alone(writer, self.stage),
+        )
 
     def _span(self, number: Expr, size: Expr | int, total: Expr, stmts: list[Stmt]) -> Span:
         """The `number`-th part of `total`, when it is cut into parts of `size`."""
@@ -146,10 +154,15 @@ class _Tiling:
 
     def _block(self, panel: Buffer, batch: Point, rows: Span, columns: Span) -> Stmt:
         writer, extent = self.writer, self.stage.reduced[0].extent
+        head: list[Stmt] = []
+        depth = writer.bind(self.depth, head)
+        # An empty sum still has one layer, which stores the initial value.
+        layers = writer.bind(tirx.max(_parts(extent, depth), 1), head)
+        tiles = writer.bind(_parts(rows[1], self.height), head)
 
         def layer(number: Expr) -> Stmt:
             stmts: list[Stmt] = []
-            terms = self._span(number, self.depth, extent, stmts)
+            terms = self._span(number, depth, extent, stmts)
 
             def tile(i: Expr) -> Stmt:
                 setup: list[Stmt] = []
@@ -159,11 +172,10 @@ class _Tiling:
             return seq(
                 *stmts,
                 self._pack(panel, batch, columns, terms),
-                writer.loop(_parts(rows[1], self.height), tile),
+                writer.loop(tiles, tile),
             )
 
-        # An empty sum still has one layer, which stores the initial value.
-        return writer.loop(tirx.max(_parts(extent, self.depth), 1), layer)
+        return seq(*head, writer.loop(layers, layer))
 
     def _terms(self, terms: Span, body: Callable[[Point, Expr], Stmt]) -> Stmt:
         """Loop over one layer's terms. `body` gets the reduced axes, and where the term is in the panel."""

@@ -26,6 +26,7 @@ from .ir import (
     widen,
 )
 
+_PURE = 1  # CallEffectKind::kPure, as operators' attributes hold it
 _DTYPES = frozenset(
     ["bool", "bfloat16", "float16", "float32", "float64"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -202,9 +203,7 @@ def _pure(root: Expr) -> bool:
             continue
         if isinstance(node, tirx.Let) or not isinstance(node.ty, ir.PrimType) or dtype(node) not in _DTYPES:
             return False
-        if isinstance(node, ir.Call) and not (
-            operator(node) and node.op.get_attr("TCallEffectKind") == tirx.CallEffectKind.Pure
-        ):
+        if isinstance(node, ir.Call) and not (operator(node) and node.op.get_attr("TCallEffectKind") == _PURE):
             return False
     return True
 

@@ -16,17 +16,23 @@ _WORTH_THREADS = 1 << 17
 _TASK = 1 << 13
 
 
+def is_large(work: Expr) -> Expr:
+    return work >= _WORTH_THREADS
+
+
 def share(
     writer: Writer,
     extents: Sequence[Expr],
     work: Expr,
     body: Callable[[list[Span]], Stmt],
     granules: Sequence[int] = (),
+    large: bool = False,
 ) -> Stmt:
     """Cover the box `extents` with calls of `body` on parts of it, given the `work` at each point.
 
     Parts are cut at multiples of `granules` along each axis. The cuts depend on the shapes alone, so
-    results do not depend on the number of threads.
+    results do not depend on the number of threads. If the work is known only at run time, the body is
+    written twice, with threads and without, unless the caller has made sure that it is `large`.
     """
 
     def serial() -> Stmt:
@@ -36,11 +42,12 @@ def share(
         return serial()
     index, one = writer.machine.index, writer.index(1)
     steps = granules or [1] * len(extents)
-    worthwhile = product(extents, index) * work >= _WORTH_THREADS
+    setup: list[Stmt] = []
+    work = writer.bind(work, setup)
+    worthwhile = is_large(product(extents, index) * work)
     if constant(worthwhile) == 0:
         return serial()
 
-    setup: list[Stmt] = []
     sizes: list[Expr] = []
     counts: list[Expr] = []
     room = _TASK // tirx.max(work, one)
@@ -49,7 +56,7 @@ def share(
         sizes.insert(0, size)
         counts.insert(0, writer.bind((extent + size - 1) // size, setup))
         room = room // size
-    tasks = product(counts, index)
+    tasks = writer.bind(product(counts, index), setup)
 
     def task(number: Expr) -> Stmt:
         stmts: list[Stmt] = []
@@ -66,4 +73,6 @@ def share(
     def parallel() -> Stmt:
         return writer.loop(tasks, task, "parallel")
 
+    if large and constant(tasks) is None:
+        return seq(*setup, parallel())
     return seq(*setup, choose(tirx.all(worthwhile, tasks > 1), parallel, serial))
