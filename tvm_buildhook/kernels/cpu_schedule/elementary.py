@@ -40,6 +40,7 @@ class _Formula:
         self._names: list[tuple[Expr, Expr]] = []
 
     def let(self, value: Expr) -> Expr:
+        """Name a number. Not a condition: TVM's analyzer fails on a name for a vector of booleans."""
         self._names.append((tirx.Var("t", value.ty), value))
         return self._names[-1][0]
 
@@ -88,7 +89,7 @@ class _Formula:
 
 def _exp(f: _Formula, x: Expr) -> Expr:
     bias = f.format.bias
-    vanishes = f.let(x < f.real(-(bias + f.format.fraction_bits + 1) * _LN2))
+    vanishes = x < f.real(-(bias + f.format.fraction_bits + 1) * _LN2)
     # Masked-out scores are common, and an underflow is slow on many processors: compute exp(0) for them.
     x = f.at_most(f.let(tirx.Select(vanishes, f.real(0), x)), (bias + 2) * _LN2)
     exponent, q = f.split_exp(x, 2 * bias)
@@ -112,7 +113,7 @@ def _tanh(f: _Formula, x: Expr) -> Expr:
 
 def _log(f: _Formula, x: Expr) -> Expr:
     width, bias = f.format.fraction_bits, f.format.bias
-    subnormal = f.let(x < f.real(2.0 ** (1 - bias)))
+    subnormal = x < f.real(2.0 ** (1 - bias))
     normal = tirx.Select(subnormal, x * f.real(2.0**width), x)
     # x = 2**n * (1 + m), with 1 + m between sqrt(1/2) and sqrt(2).
     root_half = f.integer(((bias - 2) << width) + int(math.sqrt(2) * 2**width))
