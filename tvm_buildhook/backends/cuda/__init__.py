@@ -1,0 +1,117 @@
+"""CUDA: each kernel becomes a fatbin, made by NVIDIA's PyPI packages with no GPU, driver or toolkit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ...blob.format import DevicePayload
+from ...errors import BuildError
+from ..base import Backend, DeviceCode
+from . import fatbin
+from .archs import FIRST_TOOLKIT, Arch, ptx_sources
+from .images import Images
+from .toolkit import CUDA_12_VERSIONS, DEFAULT_VERSION, Toolkit
+
+if TYPE_CHECKING:
+    from tvm import IRModule
+    from tvm.target import Target
+    from tvm.tirx import PrimFunc
+
+    from ...platforms import Platform
+
+
+@dataclass(frozen=True)
+class CudaBackend(Backend):
+    name: ClassVar[str] = "cuda"
+    device_type: ClassVar[int] = 2
+    driver: ClassVar[str | None] = "cuda.c"
+
+    archs: tuple[str, ...] = field(
+        default=("sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"),
+        metadata={"help": "The GPU architectures that get machine code. Later GPUs compile the PTX."},
+    )
+    toolkit: str = field(
+        default="",
+        metadata={"help": "The CUDA release that compiles them. By default 12.8, unless an arch needs more."},
+    )
+    options: tuple[str, ...] = field(
+        default=(), metadata={"help": "More options for NVRTC, such as `--use_fast_math`."}
+    )
+
+    def __post_init__(self) -> None:
+        if not self.archs:
+            raise BuildError('archs: name at least one, such as "sm_80"')
+        for name in self.archs:
+            if Arch.parse(name) is None:
+                raise BuildError(f'archs: "{name}" is not a GPU architecture like "sm_80" or "sm_90a"')
+        toolkit = self._toolkit()
+        for arch in self._archs():
+            _check_arch(arch, toolkit)
+        for option in self.options:
+            if re.match(r"(-arch|--gpu-architecture)\b", option):
+                raise BuildError(f'options: "{option}" names an architecture: use cuda.archs for that')
+
+    def levels(self, platform: Platform) -> tuple[str, ...]:
+        return tuple(map(str, self._archs()))
+
+    def target(self, level: str, platform: Platform) -> dict[str, Any]:
+        # The shared memory is what a block can declare statically, on every GPU.
+        return {"kind": "cuda", "arch": level, "max_shared_memory_per_block": 48 * 1024}
+
+    def requirements(self) -> tuple[str, ...]:
+        return self._toolkit().requirements()
+
+    def tool_versions(self) -> dict[str, str]:
+        return self._toolkit().installed_versions()
+
+    def prepare(self, funcs: Sequence[PrimFunc], target: Target) -> None:
+        from . import dlight
+
+        dlight.mend()
+
+    def generate(self, functions: IRModule, target: Target, level: str) -> DeviceCode:
+        from . import codegen
+
+        return codegen.generate(functions, target, Arch.named(level), self._toolkit(), self.options)
+
+    def merge(self, payloads: Mapping[str, bytes], newest: str) -> bytes:
+        images = {Arch.named(level): Images.parse(payload) for level, payload in payloads.items()}
+        last = Arch.named(newest)
+        sources = ptx_sources(arch for arch in self._archs() if arch <= last)
+        ptx = {
+            arch.portable: images[arch].ptx for arch in sorted(sources & images.keys()) if images[arch].ptx
+        }
+        code = fatbin.pack(self._toolkit(), {arch: image.cubin for arch, image in images.items()}, ptx)
+        return DevicePayload("fatbin", images[min(images)].functions, code).to_bytes()
+
+    def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:
+        module = DevicePayload.parse(payload)
+        stem = min((function.name for function in module.functions), default="module")
+        return [(f"{stem}.fatbin", memoryview(module.code))]
+
+    def _archs(self) -> list[Arch]:
+        return sorted(set(map(Arch.named, self.archs)))
+
+    def _toolkit(self) -> Toolkit:
+        if not self.toolkit:
+            return Toolkit(max(DEFAULT_VERSION, *(arch.first_toolkit or (0, 0) for arch in self._archs())))
+        match = re.fullmatch(r"(12|13)\.([0-9])", self.toolkit)
+        version = (int(match[1]), int(match[2])) if match else (0, 0)
+        if version < (13, 0) and version not in CUDA_12_VERSIONS:
+            raise BuildError(f'toolkit: "{self.toolkit}" is not a release of CUDA 12 or 13, such as "12.8"')
+        return Toolkit(version)
+
+
+def _check_arch(arch: Arch, toolkit: Toolkit) -> None:
+    first = arch.first_toolkit
+    if first is None:
+        if toolkit.version <= max(FIRST_TOOLKIT.values()):  # a later one is left to judge for itself
+            known = ", ".join(f"sm_{capability}" for capability in sorted(FIRST_TOOLKIT))
+            raise BuildError(f'archs: CUDA {toolkit} has no "{arch}" (choose from {known})')
+    elif toolkit.version < first:
+        raise BuildError(f'toolkit: "{arch}" needs CUDA {Toolkit(first)} or later, not {toolkit}')
+    elif toolkit.version >= (13, 0) and arch.dropped_by_cuda_13:
+        raise BuildError(f'archs: CUDA {toolkit} no longer compiles for "{arch}": drop it, or use CUDA 12')
