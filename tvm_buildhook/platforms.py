@@ -83,7 +83,7 @@ class Platform:
         """Read a triple as compilers and CMake toolchains spell it, with or without a vendor."""
         machine, _, rest = triple.lower().partition("-")
         if machine == "hexagon":
-            system = "linux-musl" if "linux" in rest else "unknown-elf"
+            system = "linux-musl" if "linux" in rest else "elf"
             return cls("hexagon", "hexagon", f"hexagon-unknown-{system}")
         if arch := _ARCHS.get(machine):
             if match := re.search(r"\blinux(?:-(gnu|musl|android\d*))?$", rest):

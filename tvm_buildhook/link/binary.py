@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from ..errors import BuildError
 from ..platforms import Platform, Version
+from .plan import LinkPlan
 from .symbols import ffi_functions
 
 # The parts of glibc, which every manylinux has.
@@ -20,12 +21,15 @@ _GLIBC = frozenset(
     }
 )
 # Versions that are named after a feature, with the release that has it.
-_GLIBC_FEATURES = {"GLIBC_ABI_DT_RELR": (2, 36), "GLIBC_ABI_DT_X86_64_PLT": (2, 43)}
-_GLIBC_FEATURES |= {"GLIBC_ABI_GNU2_TLS": (2, 43)}
+_GLIBC_FEATURES = {
+    "GLIBC_ABI_DT_RELR": (2, 36),
+    "GLIBC_ABI_DT_X86_64_PLT": (2, 43),
+    "GLIBC_ABI_GNU2_TLS": (2, 43),
+}
 
 _MACHO_MAGIC = b"\xcf\xfa\xed\xfe"
 _LC_SYMTAB, _LC_VERSION_MIN_MACOSX, _LC_BUILD_VERSION = 0x2, 0x24, 0x32
-_N_UNDEFINED_EXTERNAL, _N_WEAK_REF = 0x1, 0x40
+_N_UNDEFINED_EXTERNAL, _N_DEFINED_EXTERNAL, _N_WEAK_REF = 0x1, 0xF, 0x40
 _NO_LIBRARY = (0, 0xFE)  # ordinals: none, and "look everywhere"
 
 
@@ -59,19 +63,19 @@ def require_platform(needs: Needs, platform: Platform, name: str) -> None:
         )
 
 
-def check_library(library: Path, platform: Platform, name: str) -> None:
+def check_library(library: Path, plan: LinkPlan, platform: Platform) -> None:
     """Refuse a library that would fail to load.
 
     libtvm_ffi's functions are left undefined, since the process that loads the library has them already.
     Linkers can only allow that for all symbols at once, and so let a kernel's misspelt extern through.
     """
-    needs = read_needs(library)
+    name, needs = plan.output.name, read_needs(library)
     require_platform(needs, platform, name)
     # The libraries of the user's LDFLAGS need not version their symbols, which hides where one is from.
     if needs.os == "windows" or needs.libraries:
         return
     with library.open("rb") as file:
-        homeless = set(_elf_homeless(file) if needs.os == "linux" else _macho_homeless(file))
+        homeless = set(_elf_homeless(file) if needs.os == "linux" else _macho_homeless(file, plan))
     if missing := sorted(homeless.difference(ffi_functions())):
         raise BuildError(
             f"cannot link {name}: nothing defines {', '.join(missing)} on {platform.tag or platform.triple}."
@@ -140,8 +144,9 @@ def _macho_needs(file: BinaryIO) -> Needs:
     return Needs("macos", {0x1000007: "x86_64", 0x100000C: "aarch64"}.get(machine, hex(machine)), version)
 
 
-def _macho_homeless(file: BinaryIO) -> Iterator[str]:
-    """Name the undefined symbols that are bound to no library."""
+def _macho_homeless(file: BinaryIO, plan: LinkPlan) -> set[str]:
+    """Name the symbols that are bound to no library, and the missing exports, which zig does not check."""
+    homeless = {*plan.exports, *plan.data_exports}
     for command, offset in _macho_commands(file):
         if command != _LC_SYMTAB:
             continue
@@ -149,9 +154,13 @@ def _macho_homeless(file: BinaryIO) -> Iterator[str]:
         file.seek(strings)
         names = file.read(size)
         file.seek(table)
-        for name, kind, flags in struct.iter_unpack("<IBxH8x", file.read(16 * count)):
-            if kind == _N_UNDEFINED_EXTERNAL and flags >> 8 in _NO_LIBRARY and not flags & _N_WEAK_REF:
-                yield names[name : names.index(0, name)].decode().removeprefix("_")
+        for start, kind, flags in struct.iter_unpack("<IBxH8x", file.read(16 * count)):
+            name = names[start : names.index(0, start)].decode().removeprefix("_")
+            if kind == _N_DEFINED_EXTERNAL:
+                homeless.discard(name)
+            elif kind == _N_UNDEFINED_EXTERNAL and flags >> 8 in _NO_LIBRARY and not flags & _N_WEAK_REF:
+                homeless.add(name)
+    return homeless
 
 
 def _unpack(file: BinaryIO, offset: int, layout: str) -> tuple[int, ...]:

@@ -47,7 +47,7 @@ def link(plan: LinkPlan, toolchain: Toolchain, folder: Path, jobs: int) -> None:
 
     _write([*compiles, *toolchain.link_steps(plan, objects, library)], folder)
     _run(folder, jobs, toolchain.environment(folder / _SCRATCH), plan.output.name)
-    check_library(folder / library, toolchain.platform, plan.output.name)
+    check_library(folder / library, plan, toolchain.platform)
     for source, path in zip(plan.sources, made, strict=False):
         _publish(folder / path, source.output)
     _publish(folder / library, plan.output)

@@ -29,9 +29,9 @@ class ZigToolchain(Toolchain):
 
     def compiler(self) -> tuple[str, ...]:
         # Without -mcpu, zig takes an Apple M1 or the like for granted.
-        flags = ("-mcpu=baseline", "-fno-sanitize=undefined", "-fno-stack-protector")
+        flags = ["-mcpu=baseline", "-fno-sanitize=undefined", "-fno-stack-protector"]
         if self.platform.os == "windows":
-            flags += ("-D__USE_MINGW_ANSI_STDIO=0",)  # Windows' own printf
+            flags.append("-D__USE_MINGW_ANSI_STDIO=0")  # Windows' own printf
         return (self._zig, "cc", "-target", self._target, *C_FLAGS, *flags)
 
     def support_sources(self) -> tuple[str, ...]:
