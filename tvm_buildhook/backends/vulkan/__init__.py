@@ -1,0 +1,53 @@
+"""Vulkan: the blob holds SPIR-V, from our own compiler, since TVM's wheel has none.
+
+`module` is the way in. `shader` compiles statements and `expressions` the rest, over `memory`, `abi` and
+`intrinsics`. They all compute with `values`, which emit their instructions through `builder`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ...blob.format import ShaderPayload
+from ..base import Backend, DeviceCode
+from .abi import Shader
+
+if TYPE_CHECKING:
+    from tvm import IRModule
+    from tvm.target import Target
+
+    from ...platforms import Platform
+
+_TYPES = ("float16", "float64", "int8", "int16", "int64", "8bit_buffer", "16bit_buffer")
+
+
+@dataclass(frozen=True)
+class VulkanBackend(Backend):
+    name = "vulkan"
+    device_type = 7
+    driver = "vulkan.c"
+
+    def target(self, level: str, platform: Platform) -> dict[str, Any]:
+        return {
+            "kind": self.name,
+            "max_num_threads": 256,
+            "max_threads_per_block": 256,
+            "max_shared_memory_per_block": 16384,  # all that Vulkan guarantees
+            "thread_warp_size": 1,  # subgroups differ from GPU to GPU, so no schedule may count on them
+            "supports_storage_buffer_storage_class": True,
+            # A kernel needs only the types that it uses, and the runtime checks those.
+            **{f"supports_{name}": True for name in _TYPES},
+        }
+
+    def generate(self, functions: IRModule, target: Target, level: str) -> DeviceCode:
+        from .module import compile_module, register
+
+        register()
+        payload = compile_module(functions).to_bytes()
+        return DeviceCode(payload, {name: bytes(code) for name, code in self.extract(memoryview(payload))})
+
+    def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:
+        shaders = ShaderPayload.parse(payload).shaders
+        return [(f"{name}.spv", memoryview(Shader.parse(data).code)) for name, data in shaders]

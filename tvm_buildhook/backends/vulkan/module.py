@@ -1,0 +1,41 @@
+"""Compiles a module of device functions, for our backend and for TVM's registry."""
+
+from __future__ import annotations
+
+import tvm
+from tvm.target import Target
+
+from ...blob.format import ShaderPayload
+from ...errors import BuildError
+from ...kernels.function_info import extract_function_info
+from .scalars import Unsupported
+from .shader import compile_shader
+
+KIND = "vulkan"
+
+
+def compile_module(functions: tvm.IRModule) -> ShaderPayload:
+    shaders = []
+    for var, function in functions.functions.items():
+        name = str(function.attrs.get("global_symbol", var.name_hint))
+        try:
+            if function.attrs.get("calling_conv") != tvm.ir.CallingConv.DEVICE_KERNEL_LAUNCH:
+                raise Unsupported("a function that device code calls (make it a macro, with T.inline)")
+            shaders.append((name, compile_shader(function, name).to_bytes()))
+        except Unsupported as construct:
+            raise BuildError(f'in "{name}", a Vulkan shader cannot have {construct}') from None
+    return ShaderPayload(KIND, extract_function_info(functions), tuple(shaders))
+
+
+def _build(functions: tvm.IRModule, _target: Target) -> tvm.runtime.Module:
+    payload = compile_module(functions).to_bytes()
+    if load := tvm.get_global_func(f"ffi.Module.load_from_bytes.{KIND}", allow_missing=True):
+        return load(payload)
+    # Only TVM's Vulkan runtime can make a module of this kind. Without it, a source module holds the bytes.
+    return tvm.get_global_func("runtime.SourceModuleCreate")(payload.hex(), KIND)
+
+
+def register() -> None:
+    """Make `tvm.compile` work for Vulkan targets, unless this TVM has a compiler of its own."""
+    if tvm.get_global_func(f"target.build.{KIND}", allow_missing=True) is None:
+        tvm.register_global_func(f"target.build.{KIND}", _build)
