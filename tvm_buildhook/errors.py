@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class BuildError(Exception):
@@ -16,3 +22,17 @@ def unknown(what: str, value: str, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(value.lower(), known, n=1)
     hint = f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(known)}"
     return f'unknown {what} "{value}" ({hint})'
+
+
+def reported(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a front end's entry point end with a message and status 1, for a fault that is not our bug."""
+
+    @functools.wraps(function)
+    def wrapper(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return function(*arguments, **options)
+        except (BuildError, OSError) as error:
+            print(f"tvm-buildhook: error: {error}", file=sys.stderr, flush=True)
+            raise SystemExit(1) from None
+
+    return wrapper

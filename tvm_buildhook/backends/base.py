@@ -1,7 +1,7 @@
 """What the core asks of a backend.
 
 A backend's module is imported by every front end, so it must not import `tvm` at module level.
-Only `lower` and `generate` run in the worker process, where TVM is loaded.
+Only `prepare` and `generate` run in the worker process, where TVM is loaded.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 if TYPE_CHECKING:
     from tvm import IRModule
     from tvm.target import Target
+    from tvm.tirx import PrimFunc
 
     from ..platforms import Platform
 
@@ -56,6 +57,9 @@ class Backend:
     def tool_versions(self) -> dict[str, str]:
         """Give the versions of those tools for the cache's key, or raise if one is missing."""
         return {}
+
+    def prepare(self, funcs: Sequence[PrimFunc], target: Target) -> None:
+        """Load what these kernels' default schedules need, once, before the compiling processes fork."""
 
     def generate(self, functions: IRModule, target: Target, level: str) -> DeviceCode:
         """Compile one kernel's lowered device functions."""

@@ -1,0 +1,63 @@
+"""What all benchmarks share: each measures us and a peer in turns, and gives rows of ratios."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    ours: Sequence[float]
+    peer: Sequence[float]  # measured in turns with `ours`, so sample i of each makes a pair
+    unit: str  # of the samples, such as "s" or "MiB"
+    peer_name: str
+    target: float | None = None  # the most that the ratio may be
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ours / peer for ours, peer in zip(self.ours, self.peer, strict=True)]
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.ratios)
+
+    @property
+    def verdict(self) -> str:
+        return "" if self.target is None else "met" if self.ratio <= self.target else "missed"
+
+
+def in_turns(
+    ours: Callable[[], float], peer: Callable[[], float], rounds: int
+) -> tuple[list[float], list[float]]:
+    """Sample both, taking turns at going first, so that a busy moment hits both alike."""
+    samples: tuple[list[float], list[float]] = ([], [])
+    for index in range(rounds):
+        for side in (0, 1) if index % 2 == 0 else (1, 0):
+            samples[side].append((ours, peer)[side]())
+    return samples
+
+
+def _amount(samples: Sequence[float], unit: str) -> str:
+    value = statistics.median(samples)
+    if unit == "s":
+        scale, unit = next(
+            (scale, name)
+            for scale, name in ((1, "s"), (1e3, "ms"), (1e6, "us"), (1e9, "ns"))
+            if value * scale >= 1 or name == "ns"
+        )
+        value *= scale
+    return f"{value:.3g} {unit}" if value < 1000 else f"{value:.0f} {unit}"
+
+
+def table(rows: Sequence[Row]) -> str:
+    """Write the rows as Markdown: medians, and the range of the paired ratios."""
+    lines = ["| Work | Ours | Peer | Ratio (range) | Target |", "|---|---|---|---|---|"]
+    for row in rows:
+        target = "" if row.target is None else f"{row.target:g}, {row.verdict}"
+        ratio = f"{row.ratio:.2f} ({min(row.ratios):.2f} to {max(row.ratios):.2f})"
+        peer = f"{_amount(row.peer, row.unit)}, {row.peer_name}"
+        lines.append(f"| {row.name} | {_amount(row.ours, row.unit)} | {peer} | {ratio} | {target} |")
+    return "\n".join(lines)

@@ -1,0 +1,26 @@
+"""Row-wise kernels from topi and te, for matrices of any size."""
+
+from shapes import matrix, size
+from tvm import te, topi
+
+
+def make_softmax():
+    x = matrix("x", size("rows"), size("columns"))
+    return te.create_prim_func([x, topi.nn.softmax(x)])
+
+
+def make_rms_norm(epsilon=1e-6):
+    rows, columns = size("rows"), size("columns")
+    x = matrix("x", rows, columns)
+    weight = te.placeholder((columns,), "float32", "weight")
+    k = te.reduce_axis((0, columns), "k")
+    squares = te.compute((rows,), lambda i: te.sum(x[i, k] * x[i, k], axis=k), "squares")
+
+    def normalized(i, j):
+        return x[i, j] * te.rsqrt(squares[i] / columns.astype("float32") + epsilon) * weight[j]
+
+    return te.create_prim_func([x, weight, te.compute((rows, columns), normalized, "out")])
+
+
+softmax = make_softmax()
+rms_norm = make_rms_norm()

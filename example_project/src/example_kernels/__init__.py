@@ -1,0 +1,1 @@
+"""Kernels compiled by tvm-buildhook. They are in `example_kernels.ops`."""

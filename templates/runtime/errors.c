@@ -1,0 +1,103 @@
+/* Raising errors, and naming things in them. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "driver.h"
+
+#define MESSAGE_SIZE 4096
+
+TBH_INTERNAL int tbh_raise(const char* kind, const char* format, ...) {
+  char message[MESSAGE_SIZE];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(message, sizeof message, format, values);
+  va_end(values);
+  TVMFFIErrorSetRaisedFromCStr(kind, message);
+  return -1;
+}
+
+static int raise_no_memory(void) { return tbh_raise("MemoryError", "out of host memory"); }
+
+static void* object_body(const void* object) { return (char*)object + sizeof(TVMFFIObject); }
+
+/* Raises the pending error again, with the kernel's name in front. */
+static int blame_kernel(const char* kernel) {
+  TVMFFIObjectHandle error = NULL;
+  TVMFFIErrorMoveFromRaised(&error);
+  if (!error) return tbh_raise("RuntimeError", "%s(): failed", kernel);
+  const TVMFFIErrorCell* cell = object_body(error);
+  char kind[64];
+  snprintf(kind, sizeof kind, "%.*s", (int)cell->kind.size, cell->kind.data);
+  tbh_raise(kind, "%s(): %.*s", kernel, (int)cell->message.size, cell->message.data);
+  TVMFFIObjectDecRef(error);
+  return -1;
+}
+
+static void drop_raised_error(void) {
+  TVMFFIObjectHandle error = NULL;
+  TVMFFIErrorMoveFromRaised(&error);
+  TVMFFIObjectDecRef(error);
+}
+
+/* A short text, returned by value. */
+typedef struct {
+  char text[128];
+} Phrase;
+
+/* Any of tvm-ffi's forms of a string. Anything else gives the empty one. */
+static TVMFFIByteArray string_of(const TVMFFIAny* value) {
+  switch (value->type_index) {
+    case kTVMFFIRawStr:
+      return (TVMFFIByteArray){value->v_c_str, strlen(value->v_c_str)};
+    case kTVMFFISmallStr:
+      return (TVMFFIByteArray){value->v_bytes, value->small_str_len};
+    case kTVMFFIStr:
+      return *(const TVMFFIByteArray*)object_body(value->v_obj);
+    default:
+      return (TVMFFIByteArray){"", 0};
+  }
+}
+
+static bool is_string(const TVMFFIAny* value, const char* text) {
+  TVMFFIByteArray string = string_of(value);
+  return string.size == strlen(text) && memcmp(string.data, text, string.size) == 0;
+}
+
+static Phrase dtype_phrase(DLDataType dtype) {
+  Phrase phrase = {"an unknown dtype"};
+  TVMFFIAny name = {0};
+  if (TVMFFIDataTypeToString(&dtype, &name) != 0) {
+    drop_raised_error();
+    return phrase;
+  }
+  TVMFFIByteArray string = string_of(&name);
+  snprintf(phrase.text, sizeof phrase.text, "%.*s", (int)string.size, string.data);
+  if (name.type_index >= kTVMFFIStaticObjectBegin) TVMFFIObjectDecRef(name.v_obj);
+  return phrase;
+}
+
+static Phrase sizes_phrase(const int64_t* sizes, int32_t count) {
+  Phrase phrase = {"("};
+  size_t used = 1;
+  for (int32_t i = 0; i < count && used + 32 < sizeof phrase.text; ++i) {
+    used += (size_t)snprintf(phrase.text + used, 32, i ? ", %lld" : "%lld", (long long)sizes[i]);
+  }
+  snprintf(phrase.text + used, sizeof phrase.text - used, count == 1 ? ",)" : ")");
+  return phrase;
+}
+
+static Phrase device_phrase(DLDevice device) {
+  static const char* const names[] = {
+      [kDLCPU] = "cpu",     [kDLCUDA] = "cuda", [kDLOpenCL] = "opencl", [kDLVulkan] = "vulkan",
+      [kDLMetal] = "metal", [kDLROCM] = "rocm", [kDLWebGPU] = "webgpu", [kDLHexagon] = "hexagon",
+  };
+  size_t type = (size_t)device.device_type;
+  Phrase phrase = {"cpu"};
+  if (type >= sizeof names / sizeof *names || !names[type]) {
+    snprintf(phrase.text, sizeof phrase.text, "a device of DLPack type %d", (int)type);
+  } else if (type != kDLCPU) {
+    snprintf(phrase.text, sizeof phrase.text, "%s:%d", names[type], (int)device.device_id);
+  }
+  return phrase;
+}

@@ -1,0 +1,62 @@
+/* Questions about a DLTensor's memory. */
+#include "driver.h"
+
+/* The tensor in a packed argument, or NULL. */
+static DLTensor* tensor_of(const TVMFFIAny* value) {
+  if (value->type_index == kTVMFFITensor) return object_body(value->v_obj);
+  return value->type_index == kTVMFFIDLTensorPtr ? value->v_ptr : NULL;
+}
+
+/* Pinned memory is the CPU's to kernels, and managed memory the GPU's. */
+static DLDevice device_of(const DLTensor* tensor) {
+  switch (tensor->device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
+    case kDLROCMHost:
+      return (DLDevice){kDLCPU, 0};
+    case kDLCUDAManaged:
+      return (DLDevice){kDLCUDA, tensor->device.device_id};
+    default:
+      return tensor->device;
+  }
+}
+
+static uint64_t element_count(const DLTensor* tensor) {
+  uint64_t count = 1;
+  for (int32_t axis = 0; axis < tensor->ndim; ++axis) count *= (uint64_t)tensor->shape[axis];
+  return count;
+}
+
+static uint64_t byte_count(const DLTensor* tensor) {
+  return (element_count(tensor) * tensor->dtype.bits * tensor->dtype.lanes + 7) / 8;
+}
+
+static bool is_contiguous(const DLTensor* tensor) {
+  if (!tensor->strides) return true;
+  int64_t expected = 1;
+  for (int32_t axis = tensor->ndim - 1; axis >= 0; --axis) {
+    if (tensor->shape[axis] != 1 && tensor->strides[axis] != expected) return element_count(tensor) == 0;
+    expected *= tensor->shape[axis];
+  }
+  return true;
+}
+
+static void* first_element(const DLTensor* tensor) {
+  return (void*)((uintptr_t)tensor->data + (uintptr_t)tensor->byte_offset);
+}
+
+/* Constants are mapped read-only, so a write would be a segmentation fault. */
+static bool is_constant(const DLTensor* tensor) {
+  return (uintptr_t)first_element(tensor) - (uintptr_t)tbh_module.blob < tbh_module.blob_size &&
+         tensor->device.device_type == kDLCPU;
+}
+
+/* Why the driver cannot reach a tensor that is not empty, as in "argument x <why>", or NULL. */
+static const char* why_unreachable(const TbhDriver* driver, const DLTensor* tensor) {
+  if (!tensor->data) return "has no data";
+  if (!driver) return NULL;
+  if (tensor->byte_offset && !driver->has_addresses)
+    return "starts inside its buffer, which this device cannot take";
+  if (!driver->refuse_tensor) return NULL;
+  return driver->refuse_tensor(tensor->device.device_id, first_element(tensor), (size_t)byte_count(tensor));
+}

@@ -1,0 +1,171 @@
+"""Builds tiny projects into real wheels, and runs them where TVM is absent."""
+
+import inspect
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+ADD = """
+from tvm import te
+
+n = te.var("n", "int64")
+a, b = te.placeholder((n,), "float32", "a"), te.placeholder((n,), "float32", "b")
+add = te.create_prim_func([a, b, te.compute((n,), lambda i: a[i] + b[i], "out")])
+"""
+
+PYPROJECT = """\
+[build-system]
+requires = ["tvm-buildhook"]
+build-backend = "tvm_buildhook.build"
+
+[project]
+name = "{package}"
+version = "1.0"
+dependencies = ["apache-tvm-ffi>=0.1.5"]
+"""
+
+
+def run(*command, check=True, env=None, timeout=600, **options):
+    """Run a command with `env` added to ours. If it must succeed and does not, show its output."""
+    result = subprocess.run(
+        [str(word) for word in command],
+        env={**os.environ, **{key: str(value) for key, value in (env or {}).items()}},
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=timeout,
+        **options,
+    )
+    assert not check or result.returncode == 0, (
+        f"{command[0]} ended with {result.returncode}:\n{result.stdout[-4000:]}\n{result.stderr[-6000:]}"
+    )
+    return result
+
+
+def cli(*arguments, **options):
+    return run(sys.executable, "-m", "tvm_buildhook", *arguments, **options)
+
+
+def make_venv(folder, *requirements, python=sys.executable):
+    """Give the Python of a new environment."""
+    uv = (sys.executable, "-m", "uv", "--quiet")
+    run(*uv, "venv", "--python", python, folder)
+    run(*uv, "pip", "install", "--python", folder / "bin" / "python", *requirements)
+    return folder / "bin" / "python"
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+
+
+def module_table(name, **keys):
+    """Write a module's table. `cpu={"levels": [...]}` gives `cpu.levels = [...]`."""
+    lines = ["", "[[tool.tvm-buildhook.modules]]"]
+    for key, value in {"name": name, **keys}.items():
+        pairs = {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        lines += [f"{k.replace('_', '-')} = {json.dumps(v, ensure_ascii=False)}" for k, v in pairs.items()]
+    return "\n".join([*lines, ""])
+
+
+@dataclass
+class Project:
+    root: Path
+
+    @classmethod
+    def make(cls, root, files, package="demo", **keys):
+        """Write a project with the module `<package>.ops`, whose table has `keys`.
+
+        Its sources default to kernels/*.py, and to save time it has one CPU level unless `cpu` is given.
+        """
+        keys = {"sources": ["kernels/*.py"], "cpu": {"levels": ["x86-64"]}, **keys}
+        pyproject = PYPROJECT.format(package=package) + module_table(f"{package}.ops", **keys)
+        write_files(root, {"pyproject.toml": pyproject, f"src/{package}/__init__.py": "", **files})
+        return cls(root)
+
+    def write(self, files):
+        write_files(self.root, files)
+
+    def hook(self, name, output=None, settings=None, **options):
+        """Call the backend in a process of its own, as a front end does. The result is the last line."""
+        arguments = [str(output)] * (output is not None) + [settings or {}]
+        code = f"import tvm_buildhook.build as backend; print(); print(backend.{name}(*{arguments!a}))"
+        return run(sys.executable, "-c", code, cwd=self.root, **options)
+
+    def _make(self, hook, settings, options):
+        self.last = self.hook(hook, self.root / "dist", settings, **options)
+        return self.root / "dist" / self.last.stdout.splitlines()[-1]
+
+    def wheel(self, settings=None, **options):
+        """Build a wheel. `self.last` then has the build's output."""
+        return self._make("build_wheel", settings, options)
+
+    def sdist(self, settings=None, **options):
+        return self._make("build_sdist", settings, options)
+
+    def error(self, settings=None, **options):
+        """Give the message of a build that must fail cleanly: with no traceback, and no output."""
+        result = self.hook("build_wheel", self.root / "failed", settings, check=False, **options)
+        assert result.returncode == 1, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr, result.stderr
+        assert not list(self.root.glob("failed/*"))
+        return result.stderr.partition("tvm-buildhook: error: ")[2].strip()
+
+
+@dataclass
+class Site:
+    """Wheels, unpacked for a Python that has only tvm-ffi and NumPy."""
+
+    python: Path
+    folder: Path
+
+    def install(self, *wheels):
+        for wheel in wheels:
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(self.folder)
+        return self
+
+    def library(self, package="demo"):
+        return next((self.folder / package).glob("ops.kernels.*"))
+
+    def run(self, code, *arguments, python=None, launcher=(), env=None, **options):
+        """Run text, or a function (which imports what it needs) with arguments that have a repr.
+
+        A function finds `np` and this module's `raises` ready. `launcher` goes before the Python.
+        """
+        if callable(code):
+            source = textwrap.dedent(inspect.getsource(code))
+            code = f"{_PRELUDE}\n{source[source.index('def ') :]}\n{code.__name__}(*{arguments!r})"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        script = self.folder / "_script.py"
+        script.write_text(textwrap.dedent(code), encoding="utf-8")
+        options.setdefault("cwd", self.folder)
+        return run(*launcher, python or self.python, "-X", "faulthandler", script, env=env, **options)
+
+
+def raises(kind, *words):
+    """Expect an error whose message has each of the words. It stands in for pytest's, in a `Site`."""
+    import contextlib
+
+    @contextlib.contextmanager
+    def expecting():
+        try:
+            yield
+        except kind as error:
+            assert all(word in str(error) for word in words), f"{words} are not all in: {error}"
+        else:
+            raise AssertionError(f"no {kind.__name__} with {words}")
+
+    return expecting()
+
+
+_PRELUDE = f"import numpy as np\n{inspect.getsource(raises)}"

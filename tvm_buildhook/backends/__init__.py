@@ -1,0 +1,15 @@
+"""The table of backends. Its order is the order of targets in everything that we generate."""
+
+from __future__ import annotations
+
+from .base import Backend
+from .cpu import CpuBackend
+from .opencl import OpenCLBackend
+
+BACKENDS: dict[str, type[Backend]] = {
+    backend.name: backend
+    for backend in (
+        CpuBackend,
+        OpenCLBackend,
+    )
+}

@@ -1,0 +1,114 @@
+"""The PEP 517 and PEP 660 build backend: setuptools', with our plug-in and the tools that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from setuptools import build_meta
+
+from .config import load_modules, no_modules
+from .errors import BuildError, reported
+from .settings import read_settings
+from .setuptools_hook import BackendCall, backend_call
+
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+    "prepare_metadata_for_build_editable",
+    "prepare_metadata_for_build_wheel",
+]
+
+ConfigSettings = Mapping[str, str | list[str]] | None
+_SETUPTOOLS_SETTINGS = ("--global-option", "--build-option", "editable-mode", "editable_mode")
+
+
+def _ours(given: ConfigSettings) -> dict[str, str | list[str]]:
+    return {key: value for key, value in (given or {}).items() if key not in _SETUPTOOLS_SETTINGS}
+
+
+def _delegate(
+    hook: Callable[..., Any], given: ConfigSettings, *arguments: Any, **options: Any
+) -> tuple[Any, BackendCall]:
+    theirs = {key: value for key, value in (given or {}).items() if key in _SETUPTOOLS_SETTINGS}
+    if not Path("setup.py").exists():
+        load_modules(Path.cwd())  # so that a fault in the file is ours to word, not setuptools'
+    _require_plug_in()
+    with backend_call(_ours(given)) as call:
+        return hook(*arguments, config_settings=theirs, **options), call
+
+
+def _require_plug_in() -> None:
+    from importlib.metadata import entry_points
+
+    if not entry_points(group="setuptools.finalize_distribution_options", name="tvm_buildhook"):
+        raise BuildError(
+            'tvm-buildhook can be imported but is not installed: put it in "requires", under [build-system]'
+        )
+
+
+@reported
+def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
+    from .link.toolchain import requirements
+
+    settings, declared = read_settings(_ours(config_settings)), None
+    needed: list[str] = []
+    if Path("setup.py").exists():
+        needed, call = _delegate(build_meta.get_requires_for_build_wheel, config_settings)
+        declared = call.declared
+    modules = load_modules(Path.cwd(), declared)
+    if not modules:
+        raise no_modules(Path.cwd())
+    for module in modules:
+        for backend in module.backends:
+            if backend.name in (settings.targets or module.targets):
+                needed += backend.requirements()
+    return list(dict.fromkeys([*needed, *requirements(settings.platform)]))
+
+
+get_requires_for_build_editable = get_requires_for_build_wheel
+
+
+@reported
+def get_requires_for_build_sdist(config_settings: ConfigSettings = None) -> list[str]:
+    return list(_delegate(build_meta.get_requires_for_build_sdist, config_settings)[0])
+
+
+@reported
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: ConfigSettings = None) -> str:
+    return str(_delegate(build_meta.prepare_metadata_for_build_wheel, config_settings, metadata_directory)[0])
+
+
+prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
+
+
+@reported
+def build_wheel(
+    wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
+) -> str:
+    return str(
+        _delegate(
+            build_meta.build_wheel, config_settings, wheel_directory, metadata_directory=metadata_directory
+        )[0]
+    )
+
+
+@reported
+def build_editable(
+    wheel_directory: str, config_settings: ConfigSettings = None, metadata_directory: str | None = None
+) -> str:
+    return str(
+        _delegate(
+            build_meta.build_editable, config_settings, wheel_directory, metadata_directory=metadata_directory
+        )[0]
+    )
+
+
+@reported
+def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
+    return str(_delegate(build_meta.build_sdist, config_settings, sdist_directory)[0])

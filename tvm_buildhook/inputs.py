@@ -1,0 +1,59 @@
+"""What a module's sources looked at while they ran, and whether it is still the same."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Kind = Literal["content", "listing", "presence", "variable", "location"]
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def observe(kind: Kind, name: str, root: Path) -> str | None:
+    """Give what an input is now, or None if there is no such thing."""
+    path = root / name
+    try:
+        if kind == "content":
+            return file_digest(path) if path.is_file() else None
+        if kind == "listing":
+            return ascii(sorted((entry.name, entry.is_dir()) for entry in path.iterdir()))
+        if kind == "presence":
+            return "folder" if path.is_dir() else f"{path.stat().st_size} bytes"
+    except OSError:
+        return None
+    if kind == "variable":  # hashed, since it may be a secret
+        value = os.environ.get(name)
+        return None if value is None else hashlib.sha256(ascii(value).encode()).hexdigest()
+    return str(root)
+
+
+@dataclass(frozen=True)
+class Input:
+    kind: Kind
+    name: str  # a path inside the project is relative, so that a copy of the project has the same inputs
+    seen: str | None
+
+    def changed(self, root: Path) -> bool:
+        return observe(self.kind, self.name, root) != self.seen
+
+
+@dataclass(frozen=True)
+class Inputs:
+    items: tuple[Input, ...]
+    untracked: str | None  # what else the sources may depend on; if anything, every build runs them
+
+    def unchanged(self, root: Path) -> bool:
+        return self.untracked is None and not any(item.changed(root) for item in self.items)
+
+    def files(self, root: Path) -> list[Path]:
+        return [root / item.name for item in self.items if item.kind == "content" and item.seen]

@@ -1,0 +1,105 @@
+"""Compiles one unit: schedule, lower, generate device code, emit the host object."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+import tvm
+from tvm import tirx
+
+from ..backends.base import DeviceCode
+from ..errors import BuildError
+from . import host_object
+from .faults import describe
+from .lowering import Lowered, lower
+from .model import Code, Request, ascii_name
+from .planning import Task
+
+
+def prepare_tasks(tasks: Sequence[Task]) -> None:
+    """Pay once, before the fork, for what every compiling process would need."""
+    unscheduled = [task for task in tasks if task.needs_schedule]
+    for _, group in itertools.groupby(sorted(unscheduled, key=_level_name), _level_name):
+        members = list(group)
+        level = members[0].level
+        level.backend.prepare([task.candidate.definition.func for task in members], level.target)
+
+
+def _level_name(task: Task) -> str:
+    return task.level.name
+
+
+def _schedules(task: Task) -> Iterator[tuple[tirx.PrimFunc, bool]]:
+    """Yield the forms of the kernel to try, and whether each is a tuned one."""
+    func, target = task.candidate.definition.func, task.level.target
+    if not task.needs_schedule:
+        yield func, False
+        return
+    if task.database is not None:
+        from .tuning import tuned
+
+        if (best := tuned(task.database, task.unit.kernel, func, target)) is not None:
+            yield best, True
+    if task.level.backend.is_gpu:
+        from .gpu_schedule import schedules
+
+        yield from ((scheduled, False) for scheduled in schedules(func, target))
+    else:
+        from .cpu_schedule import schedule
+
+        yield schedule(func, target), False
+        yield func, False
+
+
+def _generate(task: Task, request: Request) -> tuple[Lowered, DeviceCode | None, bool]:
+    backend, target = task.level.backend, task.level.target
+    failure: Exception = BuildError("no default schedule applies to it: schedule it yourself")
+    for func, is_tuned in _schedules(task):
+        try:
+            lowered = lower(
+                ascii_name(task.unit.kernel),
+                func,
+                task.candidate.definition.callees,
+                target,
+                is_gpu=backend.is_gpu,
+                device_suffix=f"_{backend.name}" if request.renames_device_functions else "",
+            )
+            if lowered.device is None:
+                return lowered, None, is_tuned
+            return lowered, backend.generate(lowered.device, target, task.level.name), is_tuned
+        except Exception as error:
+            failure = error
+    raise failure
+
+
+def _compile(task: Task, request: Request) -> Code:
+    unit, prefix, host = task.unit, request.symbol_prefix, task.level.target.host
+    lowered, device, is_tuned = _generate(task, request)
+    entry = f"__tvm_ffi_{ascii_name(unit.kernel)}"
+    ir = host_object.clean(
+        tvm.get_global_func("target.build.llvm")(lowered.host, host).inspect_source("ll"), entry
+    )
+    names = {entry: unit.entry_symbol(prefix), "__tvm_ffi__library_ctx": unit.context_symbol(prefix)}
+    listings: dict[str, bytes] = {}
+    if request.listings:
+        scripts = [module.script() for module in (lowered.host, lowered.device) if module is not None]
+        listings = {"tir.py": "\n\n".join(scripts).encode(), "host.ll": ir.encode()}
+        listings.update(device.listings if device else {})
+    return Code(
+        host_object=host_object.emit(ir, dict(host.attrs), names, prefix),
+        host_digest=hashlib.sha256(host_object.without_metadata(ir).encode()).hexdigest(),
+        payload=device.payload if device else None,
+        alignment=device.alignment if device else 1,
+        tuned=is_tuned,
+        listings=listings,
+    )
+
+
+def compile_task(task: Task, request: Request) -> Code:
+    try:
+        return _compile(task, request)
+    except Exception as error:
+        cause = str(error) if isinstance(error, BuildError) else describe(error)
+        raise BuildError(f"{task.candidate.source}: cannot compile {task.unit.label}: {cause}") from None

@@ -1,0 +1,66 @@
+"""Turns TVM's LLVM IR for one unit into an object that any number of others can be linked with.
+
+As TVM writes it, the code reaches its runtime through weak, exported slots. tvm-ffi leaves those null,
+and two libraries in one link or process share them. Here they become hidden references to our own.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import llvmlite.binding as llvm
+
+# Debug information holds the kernel's line numbers, so moving a kernel would change its object.
+_DEBUG_INFO = re.compile(r"^ *#dbg_.*\n|,? !dbg !\d+|^!llvm\.(?:dbg\.cu|module\.flags).*\n", re.MULTILINE)
+_NO_CONSTRUCTORS = re.compile(r"^@llvm\.global_ctors = .*\[0 x.*\n", re.MULTILINE)
+_MAIN = re.compile(r"^define weak [^\n]*@__tvm_ffi_main\(.*?^}\n", re.MULTILINE | re.DOTALL)
+_SLOT = re.compile(r"^(@__(?:TVM\w+|tvm_ffi__library_ctx)) = linkonce .*$", re.MULTILINE)
+
+
+def clean(ir: str, entry: str) -> str:
+    """Drop what does not belong in a library of many kernels."""
+    ir = _NO_CONSTRUCTORS.sub("", _DEBUG_INFO.sub("", ir))
+    if entry != "__tvm_ffi_main":
+        ir = _MAIN.sub("", ir)
+    return _SLOT.sub(r"\1 = external hidden global ptr", ir)
+
+
+@functools.cache
+def _target_machine(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small"
+    )
+
+
+def emit(ir: str, target: dict[str, Any], names: dict[str, str], prefix: str) -> bytes:
+    """Compile cleaned IR. `names` renames the entry and the context, and the slots get `prefix`."""
+    module = llvm.parse_assembly(ir)
+    for variable in module.global_variables:
+        if variable.name in names:
+            variable.name = names[variable.name]
+        elif variable.is_declaration and variable.name.startswith("__TVM"):
+            variable.name = f"{prefix}tbh_slot_{variable.name[2:]}"
+    for function in module.functions:
+        if function.is_declaration:
+            continue
+        function.storage_class = "default"
+        if function.name in names:
+            function.name = names[function.name]
+            function.linkage = "external"
+            function.visibility = "hidden"
+        else:
+            # Above all the float16 helpers: each object's are compiled for its own CPU level, and of
+            # several weak ones the linker would keep the first that it meets.
+            function.linkage = "internal"
+    machine = _target_machine(target["mtriple"], target.get("mcpu", ""), ",".join(target.get("mattr", ())))
+    return bytes(machine.emit_object(module))
+
+
+def without_metadata(ir: str) -> str:
+    """Give the IR that matters for comparing code. Its alias tags are named after memory addresses."""
+    return re.sub(r"^!.*\n", "", ir, flags=re.MULTILINE)

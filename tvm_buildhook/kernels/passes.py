@@ -1,0 +1,105 @@
+"""Our own passes. Each mends one way in which TVM's code crashes or does not compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from .model import ascii_name
+
+# Words of the device languages that TVM's C-like code generators do not keep variables away from.
+_DEVICE_WORDS = frozenset(
+    """asm auto bool class constant delete device explicit export false friend global half image2d_t inline
+    kernel local main mutable namespace new operator pipe private protected public read_only read_write
+    restrict sampler_t size_t template this thread threadgroup throw true try typename uchar uint ulong
+    uniform ushort using virtual write_only max min abs exp log pow sqrt barrier select dot""".split()  # noqa: SIM905
+)
+
+
+def _map_functions(module: tvm.IRModule, rewrite: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> tvm.IRModule:
+    return tvm.IRModule({var: rewrite(func) for var, func in module.functions.items()}, attrs=module.attrs)
+
+
+def accept_any_alignment(host: tvm.IRModule) -> tvm.IRModule:
+    """TVM assumes that arguments are aligned to 64 bytes and never checks, so `a[1:]` would crash."""
+
+    def relax(attr: tirx.AttrStmt) -> tirx.Stmt:
+        if attr.attr_key != "storage_alignment" or not tirx.is_buffer_var(attr.node):
+            return attr
+        element_size = max(1, attr.node.ty.dtype.dtype.bits // 8)
+        return tirx.AttrStmt(attr.node, attr.attr_key, tirx.IntImm("int32", element_size), attr.body)
+
+    return _map_functions(host, lambda f: f.with_body(tvm_ffi.structural_map(f.body, (tirx.AttrStmt, relax))))
+
+
+def guard_division(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Give NumPy's results where data or an argument is the divisor: x86 traps on x / 0 and on MIN / -1."""
+    arguments = set(func.params)
+    # An argument that is a dimension divides indices, which TVM must still be able to reason about.
+    for param in filter(tirx.is_buffer_var, func.params):
+        tvm_ffi.structural_walk(param.ty.shape, (tirx.Var, arguments.discard))
+
+    def bind(stmt: tirx.Bind) -> tirx.Stmt:
+        if is_data(stmt.value):
+            arguments.add(stmt.var)
+        return stmt
+
+    def is_data(value: Any) -> bool:
+        found: list[Any] = []
+        tvm_ffi.structural_walk(value, ((tvm.ir.TensorLoad, tirx.Var), found.append))
+        return any(isinstance(node, tvm.ir.TensorLoad) or node in arguments for node in found)
+
+    def guard(node: Any) -> Any:
+        dtype = str(node.ty.dtype)
+        if "int" not in dtype or node.ty.dtype.lanes != 1 or not is_data(node.b):
+            return node
+        zero, one = tirx.IntImm(dtype, 0), tirx.IntImm(dtype, 1)
+        traps, result = tirx.EQ(node.b, zero), zero
+        if dtype.startswith("int"):
+            traps = tirx.Or(traps, tirx.EQ(node.b, tirx.IntImm(dtype, -1)))
+            if isinstance(node, tirx.Div | tirx.FloorDiv):
+                result = tirx.Mul(node.a, node.b)
+        return tirx.Select(traps, result, type(node)(node.a, tirx.Select(traps, one, node.b)))
+
+    divisions = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+    return func.with_body(tvm_ffi.structural_map(func.body, [(tirx.Bind, bind), (divisions, guard)]))
+
+
+def respell_variables(device: tvm.IRModule) -> tvm.IRModule:
+    """TVM writes variables' names into device source as they are, keywords and other alphabets too."""
+    renamed: dict[tirx.Var, tirx.Var] = {}
+
+    def respell(var: tirx.Var) -> tirx.Var:
+        name = ascii_name(var.name.replace(".", "_"))
+        if name in _DEVICE_WORDS or name[:1].isdigit():
+            name = f"v_{name}"
+        if name == var.name.replace(".", "_"):
+            return var
+        return renamed.setdefault(var, tirx.Var(name, var.ty))
+
+    return _map_functions(device, lambda func: tvm_ffi.structural_map(func, (tirx.Var, respell)))
+
+
+def suffix_device_functions(module: tvm.IRModule, suffix: str) -> tvm.IRModule:
+    """Rename the functions that the host launches."""
+    launched = {
+        str(func.attrs["global_symbol"])
+        for func in module.functions.values()
+        if "tirx.kernel_launch_params" in func.attrs
+    }
+
+    def rename_use(text: tvm.ir.StringImm) -> tvm.ir.StringImm:
+        return tvm.ir.StringImm(text.value + suffix) if text.value in launched else text
+
+    functions = {}
+    for var, func in module.functions.items():
+        name = str(func.attrs.get("global_symbol"))
+        if name in launched:
+            functions[tvm.ir.GlobalVar(name + suffix)] = func.with_attr("global_symbol", name + suffix)
+        else:
+            functions[var] = func.with_body(tvm_ffi.structural_map(func.body, (tvm.ir.StringImm, rename_use)))
+    return tvm.IRModule(functions, attrs=module.attrs)

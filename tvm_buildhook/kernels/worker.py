@@ -1,0 +1,91 @@
+"""The process in which TVM and the kernel sources run. Its input and output are pickles."""
+
+from __future__ import annotations
+
+import gc
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+
+from ..cache import Cache
+from ..errors import BuildError
+from .forks import ChildDied, map_forked, run_forked
+from .model import Crashed, Doing, Done, Plan, Request
+
+Send = Callable[[object], None]
+_SUCCESS = 77  # not 0, which a source that ends the process could give too
+
+
+def _import_tvm() -> None:
+    # tvm-ffi imports PyTorch if it can, and may then compile an add-on for it. A build needs neither.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    gc.disable()  # the import makes a great many objects, and no garbage
+    import tvm  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+    del sys.modules["torch"]
+
+
+def _compile_module(request: Request, cache: Cache, jobs: int, send: Send) -> None:
+    from .compiling import compile_task, prepare_tasks
+    from .planning import plan_module
+
+    os.chdir(request.root)
+    tasks, inputs = plan_module(request, lambda what: send(Doing(what)))
+    send(Plan(tuple(task.unit for task in tasks), inputs))
+    if not request.compiles:
+        return
+    missing = []
+    for task in tasks:
+        if code := cache.get(task.unit.key):
+            send(Done(task.unit, code, cached=True))
+        else:
+            missing.append(task)
+    send(Doing(f"compiling {request.module.name}"))
+    prepare_tasks(missing)
+
+    def compile_one(index: int) -> Done:
+        unit = missing[index].unit
+        if not hasattr(os, "fork"):
+            send(Doing(f"compiling {unit.label}"))
+        code = compile_task(missing[index], request)
+        cache.put(unit.key, code)
+        return Done(unit, code, cached=False)
+
+    try:
+        for done in map_forked(compile_one, len(missing), jobs):
+            send(done)
+    except ChildDied as death:
+        send(Crashed(death.exit_code, f"compiling {missing[death.index].unit.label}"))
+        os._exit(1)
+
+
+def main() -> None:
+    requests, cache, jobs = pickle.load(sys.stdin.buffer)
+    channel = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a source prints must not mix with the messages
+
+    def send(message: object) -> None:
+        channel.write(pickle.dumps(message))
+        channel.flush()
+
+    def serve(request: Request) -> int:
+        try:
+            _compile_module(request, cache, jobs, send)
+        except BuildError as error:
+            send(BuildError(str(error)))
+        except Exception:
+            send(RuntimeError(f"the compiling process failed:\n{traceback.format_exc()}"))
+        else:
+            return _SUCCESS
+        return 1
+
+    _import_tvm()
+    for request in requests:
+        if (exit_code := run_forked(serve, request)) != _SUCCESS:
+            send(Crashed(exit_code))
+            break
+    os._exit(0)  # tearing TVM down takes a noticeable while

@@ -1,0 +1,118 @@
+"""Adds generated files to the wheel that setuptools made, streaming, and gives it its tag."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import os
+import time
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from ..errors import BuildError
+from ..files import replacing
+from .python_module import BANNER
+
+_EARLIEST_ZIP_TIME = 315532800  # 1980
+# Past this size a file is mostly weights, which deflate slowly and hardly shrink.
+_QUICK_DEFLATE_ABOVE = 64 << 20
+
+
+def source_date() -> int | None:
+    text = os.environ.get("SOURCE_DATE_EPOCH", "")
+    if text and not text.isdecimal():
+        raise BuildError(f'SOURCE_DATE_EPOCH: "{text}" is not a number of seconds')
+    return int(text) if text else None
+
+
+class _Writer:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        date = source_date()
+        self._time = time.gmtime(max(time.time() if date is None else date, _EARLIEST_ZIP_TIME))[:6]
+        self.record: list[tuple[str, str, int | str]] = []
+
+    def add(self, name: str, source: IO[bytes], size: int, is_executable: bool = False) -> None:
+        info = zipfile.ZipInfo(name, self._time)
+        info.create_system = 3  # Unix, whose modes these are
+        info.external_attr = (0o100755 if is_executable else 0o100644) << 16
+        info.compress_type = zipfile.ZIP_DEFLATED
+        info.file_size = size  # from which zipfile knows whether it needs ZIP64
+        info._compresslevel = 1 if size > _QUICK_DEFLATE_ABOVE else 6  # type: ignore[attr-defined]
+        digest = hashlib.sha256()
+        with self._archive.open(info, "w") as entry:
+            while chunk := source.read(1 << 20):
+                digest.update(chunk)
+                entry.write(chunk)
+        self.record.append(
+            (name, "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), size)
+        )
+
+    def add_text(self, name: str, text: str) -> None:
+        self.add(name, io.BytesIO(text.encode()), len(text.encode()))
+
+
+def _retag(wheel_file: str, tag: str) -> str:
+    kept = [
+        line for line in wheel_file.splitlines() if line and not line.startswith(("Tag:", "Root-Is-Purelib:"))
+    ]
+    return "\n".join([*kept, "Root-Is-Purelib: false", f"Tag: {tag}", "", ""])
+
+
+def _leftovers(base: zipfile.ZipFile) -> set[str]:
+    """Find what `tvm-buildhook build` once wrote among the project's own files."""
+    found = set()
+    for name in base.namelist():
+        if name.endswith((".py", ".pyi")):
+            with base.open(name) as file:
+                if file.readline(100).rstrip() == BANNER.encode():
+                    found.add(name)
+    stems = tuple(f"{name.removesuffix('.py')}.kernels." for name in found)
+    return found | {name for name in base.namelist() if name.startswith(stems)}
+
+
+def _check_clashes(own_files: list[str], added: Mapping[PurePosixPath, Path]) -> None:
+    for path in added:
+        for name in own_files:
+            if name == str(path) or (path.suffix == ".py" and name == f"{path.with_suffix('')}/__init__.py"):
+                raise BuildError(f"the project's own {name} clashes with the generated {path}: rename one")
+            if name.removesuffix(".py") in map(str, path.parents):
+                raise BuildError(f"the generated {path} needs a package, but {name} is a module")
+
+
+def add_files(
+    base_wheel: Path, added: Mapping[PurePosixPath, Path], platform_tag: str | None, folder: Path
+) -> Path:
+    """Write the whole wheel into `folder`. With no `platform_tag` it keeps the base wheel's tag."""
+    name, *old_tag = base_wheel.stem.rsplit("-", 3)
+    tag = f"py3-none-{platform_tag}" if platform_tag else "-".join(old_tag)
+    output = folder / f"{name}-{tag}.whl"
+    with (
+        zipfile.ZipFile(base_wheel) as base,
+        replacing(output) as partial,
+        zipfile.ZipFile(partial, "w") as archive,
+    ):
+        names = sorted({entry.filename for entry in base.infolist() if not entry.is_dir()} - _leftovers(base))
+        dist_info = next(top for name in names if (top := name.partition("/")[0]).endswith(".dist-info"))
+        _check_clashes(names, added)
+        writer = _Writer(archive)
+        for path, file in sorted(added.items()):
+            with file.open("rb") as source:
+                writer.add(str(path), source, file.stat().st_size, is_executable=".kernels" in path.suffixes)
+        for name in sorted(
+            names, key=lambda name: name.startswith(f"{dist_info}/")
+        ):  # the metadata goes last
+            if name == f"{dist_info}/WHEEL" and platform_tag:
+                writer.add_text(name, _retag(base.read(name).decode(), tag))
+            elif name != f"{dist_info}/RECORD":
+                info = base.getinfo(name)
+                with base.open(info) as source:
+                    writer.add(name, source, info.file_size, bool(info.external_attr >> 16 & 0o100))
+        record = io.StringIO()
+        csv.writer(record, lineterminator="\n").writerows([*writer.record, (f"{dist_info}/RECORD", "", "")])
+        writer.add_text(f"{dist_info}/RECORD", record.getvalue())
+    return output

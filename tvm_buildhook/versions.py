@@ -1,0 +1,41 @@
+"""The versions of TVM and its companions that we build with."""
+
+from __future__ import annotations
+
+import functools
+from importlib import metadata
+
+from .errors import BuildError
+
+TVM = "0.27.0.post1"
+TVM_FFI = "0.1.14.post1"
+# What a built wheel needs: device host code calls TVMFFIHandleInitOnce.
+RUNTIME_REQUIREMENT = "apache-tvm-ffi>=0.1.5"
+
+
+def _installed(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+@functools.cache
+def tool_versions() -> dict[str, str | None]:
+    """Give the versions of the packages that can change what a build makes."""
+    names = ("apache-tvm", "apache-tvm-ffi", "llvmlite", "ml_dtypes", "numpy")
+    return {name: _installed(name) for name in names}
+
+
+def check_tvm() -> None:
+    """Refuse a TVM that we do not know, and a tvm-ffi that it is known to crash with."""
+    tvm, ffi = (tool_versions()[name] for name in ("apache-tvm", "apache-tvm-ffi"))
+    if tvm != TVM:
+        fault = f"apache-tvm {tvm} is not supported" if tvm else "apache-tvm is not installed"
+    elif not (ffi or "").startswith("0.1.14.post"):
+        fault = (
+            f"apache-tvm {tvm} does not work with apache-tvm-ffi {ffi} (with 0.1.15 and 0.1.16 it crashes)"
+        )
+    else:
+        return
+    raise BuildError(f"{fault}. Run: python -m pip install apache-tvm=={TVM} apache-tvm-ffi=={TVM_FFI}")
