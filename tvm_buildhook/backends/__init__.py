@@ -5,11 +5,13 @@ from __future__ import annotations
 from .base import Backend
 from .cpu import CpuBackend
 from .opencl import OpenCLBackend
+from .vulkan import VulkanBackend
 
 BACKENDS: dict[str, type[Backend]] = {
     backend.name: backend
     for backend in (
         CpuBackend,
         OpenCLBackend,
+        VulkanBackend,
     )
 }
