@@ -15,9 +15,10 @@ from tvm import s_tir, tirx
 from tvm.target import Target
 
 from . import fusion, matmul, nests, stages
-from .ir import Stmt, seq
+from .ir import Stmt, among, seq
 from .loops import Writer
 from .machine import describe
+from .stages import Rows, Stage, Verbatim
 
 __all__ = ["schedule"]
 
@@ -28,19 +29,28 @@ def schedule(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
     program = stages.read(func, machine.index)
     if program is None:
         return func
-    steps = fusion.group(fusion.inline(program), machine)
-    writer = Writer(machine, program.pinned)
-    allocations, row_buffers = fusion.place(program, steps, writer)
+    steps = fusion.group(fusion.inline(program), program.temporaries, machine)
+    writer = Writer(machine)
 
-    body: list[Stmt] = []
-    for step in steps:
-        if isinstance(step, stages.Verbatim):
-            body.append(step.stmt)
-        elif isinstance(step, fusion.Rows):
-            body.append(nests.rows(writer, step, row_buffers[step]))
-        elif product := matmul.match(step, machine):
-            body.append(matmul.write(writer, product))
-        else:
-            body.append(nests.alone(writer, step))
-    root = s_tir.SBlock([], [], [], "root", seq(*allocations, *body), alloc_buffers=list(program.pinned))
+    private = [buffer for step in steps if isinstance(step, Rows) for buffer in step.private]
+    before: list[list[Stmt]] = [[] for _ in steps]
+    after: list[list[Stmt]] = [[] for _ in steps]
+    for buffer in (*program.temporaries, *program.shared):
+        users = [at for at, step in enumerate(steps) if stages.touches(step, buffer)]
+        if users and not among(buffer, private):
+            storage = writer.allocate(buffer) if among(buffer, program.shared) else writer.relocate(buffer)
+            before[users[0]].append(storage.acquire)
+            after[users[-1]].append(storage.release)
+
+    body = seq(*(seq(*before[at], _write(writer, step), *after[at]) for at, step in enumerate(steps)))
+    root = s_tir.SBlock([], [], [], "root", body, alloc_buffers=list(program.others))
     return func.with_body(s_tir.SBlockRealize([], True, root)).with_attr("tirx.is_scheduled", True)
+
+
+def _write(writer: Writer, step: Stage | Rows | Verbatim) -> Stmt:
+    if isinstance(step, Verbatim):
+        return step.stmt
+    if isinstance(step, Rows):
+        return nests.rows(writer, step)
+    contraction = matmul.match(step, writer.machine)
+    return matmul.write(writer, contraction) if contraction else nests.alone(writer, step)

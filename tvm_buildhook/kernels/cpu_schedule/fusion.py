@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tvm import ir, tirx
 
 from . import matmul, vectors
-from .ir import Buffer, Expr, Load, Stmt, among, constant, loads, nodes, rewrite, same, substitute, uses
-from .loops import Writer
+from .ir import Buffer, Expr, Load, among, constant, loads, nodes, rewrite, same, substitute, uses
 from .machine import Machine
-from .stages import Program, Stage, Verbatim
+from .stages import Program, Rows, Stage, Verbatim, touches
 
 # Inlining a chain of formulas that each use the last one twice would double the size at every link.
 _MAX_NODES = 600
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Stages that share their first `depth` axes, and at each point of those read only that point's data."""
-
-    stages: tuple[Stage, ...]
-    depth: int
 
 
 def inline(program: Program) -> list[Stage | Verbatim]:
@@ -32,7 +23,7 @@ def inline(program: Program) -> list[Stage | Verbatim]:
         producer = steps[at]
         if not isinstance(producer, Stage) or not among(producer.buffer, program.temporaries):
             continue
-        users = [i for i, step in enumerate(steps) if i != at and _touches(step, producer.buffer)]
+        users = [i for i, step in enumerate(steps) if i != at and touches(step, producer.buffer)]
         if len(users) != 1 or users[0] < at:
             continue
         consumer = steps[users[0]]
@@ -49,12 +40,6 @@ def inline(program: Program) -> list[Stage | Verbatim]:
             steps[users[0]] = _inlined(producer, consumer)
             del steps[at]
     return steps
-
-
-def _touches(step: Stage | Verbatim | Rows, buffer: Buffer) -> bool:
-    if isinstance(step, Rows):
-        return any(_touches(stage, buffer) for stage in step.stages)
-    return isinstance(step, Stage) and uses([step.output, *step.formulas], buffer)
 
 
 def _worth_inlining(producer: Stage, consumer: Stage) -> bool:
@@ -90,19 +75,26 @@ def _inlined(producer: Stage, consumer: Stage) -> Stage:
     return replace(consumer, value=value, init=init[0] if init else None)
 
 
-def group(steps: Sequence[Stage | Verbatim], machine: Machine) -> list[Stage | Verbatim | Rows]:
+def group(
+    steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine
+) -> list[Stage | Verbatim | Rows]:
     """Gather neighbouring stages into `Rows`, as a softmax's four or a layer norm's three."""
     grouped: list[Stage | Verbatim | Rows] = []
     for step in steps:
         last = grouped[-1] if grouped else None
         if isinstance(step, Stage) and isinstance(last, (Stage, Rows)):
             members = (*last.stages, step) if isinstance(last, Rows) else (last, step)
-            related = any(_touches(last, load.source) for load in step.inputs)
+            related = any(touches(last, load.source) for load in step.inputs)
             if related and (depth := _shared_depth(members, machine)):
                 grouped[-1] = Rows(members, depth)
                 continue
         grouped.append(step)
-    return grouped
+
+    def with_private(rows: Rows) -> Rows:
+        written = [stage.buffer for stage in rows.stages if among(stage.buffer, temporaries)]
+        return replace(rows, private=tuple(b for b in written if sum(touches(s, b) for s in grouped) == 1))
+
+    return [with_private(step) if isinstance(step, Rows) else step for step in grouped]
 
 
 def _shared_depth(stages: Sequence[Stage], machine: Machine) -> int:
@@ -130,21 +122,3 @@ def _shares_axis(stages: Sequence[Stage], position: int) -> bool:
         for writer in stages
         for reader in stages
     )
-
-
-def place(
-    program: Program, steps: Sequence[Stage | Verbatim | Rows], writer: Writer
-) -> tuple[list[Stmt], dict[Rows, list[Stage]]]:
-    """Allocate the temporaries that must exist whole, and list the stages whose result needs only a row."""
-    allocations = []
-    by_row: dict[Rows, list[Stage]] = {step: [] for step in steps if isinstance(step, Rows)}
-    for buffer in program.temporaries:
-        users = [step for step in steps if _touches(step, buffer)]
-        if len(users) == 1 and isinstance(users[0], Rows):
-            producers = [stage for stage in users[0].stages if stage.buffer.same_as(buffer)]
-            if producers:
-                by_row[users[0]].extend(producers)
-                continue
-        if users:
-            allocations.append(writer.relocate(buffer))
-    return allocations, by_row

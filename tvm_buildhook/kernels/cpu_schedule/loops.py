@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from tvm import ir, tirx
@@ -17,6 +18,15 @@ Point: TypeAlias = Mapping[Var, Expr]
 """Values for some of a stage's axes."""
 
 
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """A buffer, and the statements that go before its first use and after its last."""
+
+    buffer: Buffer
+    acquire: Stmt
+    release: Stmt
+
+
 class Writer:
     """Writes statements for one function.
 
@@ -24,9 +34,8 @@ class Writer:
     which is written twice, for a vector loop and for its remainder say, shares no definition.
     """
 
-    def __init__(self, machine: Machine, pinned: Sequence[Buffer]) -> None:
+    def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.pinned = pinned
         self._homes: dict[Buffer, tuple[Buffer, list[int]]] = {}
 
     def index(self, value: Expr | int) -> Expr:
@@ -66,14 +75,16 @@ class Writer:
         return self.loop(width, body, "vectorized")
 
     def bind(self, value: Expr, stmts: list[Stmt]) -> Expr:
-        """Name `value` at the end of `stmts`, so that it is computed there and once. It is not negative."""
+        """Name `value` at the end of `stmts`, so that it is computed there and once."""
         if isinstance(value, (tirx.IntImm, ir.Var)):
             return value
         var = tirx.Var("at", value.ty)
         if not (isinstance(value, tirx.Mul) and constant(value.b)):
-            # TVM's simplifier expands every name that it can see through, in each of its passes, and takes
-            # seconds over nested minima and quotients. It cannot see through this call; LLVM can.
-            value = tirx.call_llvm_intrin(self.machine.index, "llvm.smax", value, self.index(0))
+            # TVM's passes and its code generator expand every name that they can see through, and take
+            # seconds over nested minima and quotients. They cannot see through memory; LLVM can.
+            cell = self.registers(1, self.machine.index)
+            stmts += [tirx.AllocBuffer(cell), tirx.BufferStore(cell, value, [self.index(0)])]
+            value = cell[self.index(0)]
         stmts.append(tirx.Bind(var, value))
         return var
 
@@ -81,17 +92,32 @@ class Writer:
         """A small buffer of a fixed size, on the stack until LLVM moves it into registers."""
         return tirx.decl_buffer((self.index(count),), dtype, "acc", scope="local", layout=None)
 
-    def scratch(self, count: Expr, dtype: str, name: str) -> Buffer:
-        """A buffer of any size. TVM takes it from the heap unless it is a constant under 1 KiB."""
-        return tirx.decl_buffer((tirx.max(count, self.index(1)),), dtype, name, scope="global", layout=None)
+    def allocate(self, buffer: Buffer) -> Storage:
+        """Memory for a buffer of any size: from the heap, unless it is a constant under 1 KiB."""
+        shape = (tirx.max(self._count(buffer.shape), self.index(1)),)
+        kind = str(buffer.dtype)
+        memory = tirx.decl_buffer(shape, kind, buffer.name, scope=buffer.scope(), layout=None)
+        # TVM shrinks a buffer to its estimate of the part in use, which is slow to make and means nothing
+        # under the names from `bind`. It leaves alone a buffer that is reached through a view.
+        acquire = seq(tirx.AllocBuffer(memory), tirx.DeclBuffer(buffer, data=memory.data))
+        # A fault of TVM's StorageRewrite: its check that a statement may overwrite the buffer that it is the
+        # last to read is blind to views. With this store as the last use, the question never comes up.
+        release = tirx.BufferStore(memory, tirx.const(0, kind), [self.index(0)])
+        return Storage(buffer, acquire, release)
 
-    def relocate(self, buffer: Buffer, without: Sequence[int] = ()) -> Stmt:
-        """Allocate flat storage for `buffer` less the dimensions `without`. Later stores and loads use it."""
+    def scratch(self, count: Expr, dtype: str, name: str) -> Storage:
+        """A new flat buffer."""
+        return self.allocate(tirx.decl_buffer((count,), dtype, name, scope="global", layout=None))
+
+    def relocate(self, buffer: Buffer, without: Sequence[int] = ()) -> Storage:
+        """A flat buffer in the place of `buffer` less the dimensions `without`, for all later stores."""
         dims = [dim for dim in range(len(buffer.shape)) if dim not in without]
-        count = product((widen(buffer.shape[dim], self.machine.index) for dim in dims), self.machine.index)
-        home = self.scratch(count, str(buffer.dtype), buffer.name)
-        self._homes[buffer] = home, dims
-        return tirx.AllocBuffer(home)
+        home = self.scratch(self._count([buffer.shape[dim] for dim in dims]), str(buffer.dtype), buffer.name)
+        self._homes[buffer] = home.buffer, dims
+        return home
+
+    def _count(self, shape: Sequence[Expr]) -> Expr:
+        return product((widen(extent, self.machine.index) for extent in shape), self.machine.index)
 
     def store(self, element: Load, value: Expr, point: Point | None = None) -> Stmt:
         """`element = value`, with the axes in both at `point`."""

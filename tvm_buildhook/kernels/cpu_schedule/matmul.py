@@ -130,9 +130,9 @@ class _Tiling:
                 batch = {axis.var: value for axis, value in zip(self.of.batch, at[:-2], strict=True)}
                 rows = self._span(at[-2], block, self.rows, stmts)
                 columns = self._span(at[-1], self.width, self.columns, stmts)
-                return seq(*stmts, self._block(panel, batch, rows, columns))
+                return seq(*stmts, self._block(panel.buffer, batch, rows, columns))
 
-            return seq(tirx.AllocBuffer(panel), writer.nest(spans, part))
+            return seq(panel.acquire, writer.nest(spans, part), panel.release)
 
         total = product(extents, writer.machine.index) * work
         if constant(total) is not None or writer.machine.hexagon:
@@ -150,7 +150,8 @@ class _Tiling:
         start = self.writer.bind(number * size, stmts)
         if constant(total) and constant(total % size) == 0:
             return start, size
-        return start, self.writer.bind(tirx.min(size, total - start), stmts)
+        # Not min(size, total - start): seeing that bound, LLVM would unroll whole nests of loops.
+        return start, self.writer.bind(tirx.min(start + size, total), stmts) - start
 
     def _block(self, panel: Buffer, batch: Point, rows: Span, columns: Span) -> Stmt:
         writer, extent = self.writer, self.stage.reduced[0].extent

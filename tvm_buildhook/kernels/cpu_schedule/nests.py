@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tvm import ir, tirx
 
 from . import threads, vectors
-from .ir import Access, Expr, Stmt, access, constant, dtype, nodes, product, rewrite, same, seq
+from .ir import Access, Expr, Stmt, access, among, constant, dtype, nodes, product, rewrite, same, seq
 from .loops import Point, Span, Writer
-from .stages import Axis, Stage
-
-if TYPE_CHECKING:
-    from .fusion import Rows
+from .stages import Axis, Rows, Stage
 
 # Vectors that a reduction keeps in flight, to hide the latency of each one's chain of additions.
 _CHAINS = 4
 # The side of the squares in which a transposition is done, so that it uses whole cache lines.
-_SQUARE = 32
+_SQUARE = 16
 
 
 def alone(writer: Writer, stage: Stage) -> Stmt:
     """One stage over all of its axes."""
-    stage = vectors.merge_axes(stage, 0, writer.pinned)
+    stage = vectors.merge_axes(stage, 0)
     granules = [1] * len(stage.axes)
     if stage.axes and not vectors.along_reduction(stage, writer.machine):
         granules[-1] = _CHAINS * writer.machine.vector_bytes // 4
@@ -38,10 +34,10 @@ def alone(writer: Writer, stage: Stage) -> Stmt:
     )
 
 
-def rows(writer: Writer, group: Rows, by_row: Sequence[Stage]) -> Stmt:
-    """A group of stages, one row at a time. The results of `by_row` are kept for that row alone."""
+def rows(writer: Writer, group: Rows) -> Stmt:
+    """A group of stages, one row at a time."""
     depth = group.depth
-    stages = [vectors.merge_axes(stage, depth, writer.pinned) for stage in group.stages]
+    stages = [vectors.merge_axes(stage, depth) for stage in group.stages]
 
     def row(coordinates: list[Expr]) -> Stmt:
         parts = []
@@ -51,8 +47,12 @@ def rows(writer: Writer, group: Rows, by_row: Sequence[Stage]) -> Stmt:
         return seq(*parts)
 
     def task(spans: list[Span]) -> Stmt:
-        storage = [writer.relocate(s.buffer, [s.dimension(axis) for axis in s.axes[:depth]]) for s in by_row]
-        return seq(*storage, writer.nest(spans, row))
+        storage = [
+            writer.relocate(stage.buffer, [stage.dimension(axis) for axis in stage.axes[:depth]])
+            for stage in group.stages
+            if among(stage.buffer, group.private)
+        ]
+        return seq(*(s.acquire for s in storage), writer.nest(spans, row), *(s.release for s in storage))
 
     work = sum((_work(writer, stage, depth) for stage in stages), writer.index(0))
     return threads.share(writer, [axis.extent for axis in stages[0].axes[:depth]], work, task)

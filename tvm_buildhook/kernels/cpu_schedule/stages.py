@@ -26,7 +26,7 @@ from .ir import (
     widen,
 )
 
-_PURE = 1  # CallEffectKind::kPure, as operators' attributes hold it
+_PURE = tirx.CallEffectKind.Pure.value
 _DTYPES = frozenset(
     ["bool", "bfloat16", "float16", "float32", "float64"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -85,13 +85,31 @@ class Verbatim:
     stmt: Stmt
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Stages that share their first `depth` axes, and at each point of those read only that point's data."""
+
+    stages: tuple[Stage, ...]
+    depth: int
+    private: tuple[Buffer, ...] = ()
+    """Results that no other step uses, so that one row of them is enough."""
+
+
 @dataclass(frozen=True)
 class Program:
     steps: tuple[Stage | Verbatim, ...]
     temporaries: tuple[Buffer, ...]
     """Intermediate buffers that only stages use: free to be inlined, shrunk or moved."""
-    pinned: tuple[Buffer, ...]
-    """The other intermediate buffers."""
+    shared: tuple[Buffer, ...]
+    """Intermediate buffers that verbatim statements use as well."""
+    others: tuple[Buffer, ...]
+    """Intermediate buffers that no stage uses."""
+
+
+def touches(step: Stage | Verbatim | Rows, buffer: Buffer) -> bool:
+    if isinstance(step, Rows):
+        return any(touches(stage, buffer) for stage in step.stages)
+    return uses([step.output, *step.formulas] if isinstance(step, Stage) else step.stmt, buffer)
 
 
 def read(func: tirx.PrimFunc, index: str) -> Program | None:
@@ -104,12 +122,18 @@ def read(func: tirx.PrimFunc, index: str) -> Program | None:
         # These define names for the statements after them, perhaps second names for a buffer.
         if isinstance(stmt, (tirx.Bind, tirx.DeclBuffer, tirx.AllocBuffer)):
             return None
-        steps.extend(_stages(stmt, index) or [Verbatim(stmt)])
-    if not any(isinstance(step, Stage) for step in steps):
+        steps.extend(_stages(stmt, index, [], {}) or [Verbatim(stmt)])
+    ours = nodes([[step.output, *step.formulas] for step in steps if isinstance(step, Stage)], ir.Var)
+    theirs = nodes([step.stmt for step in steps if isinstance(step, Verbatim)], ir.Var)
+    used = [buffer for buffer in allocated if among(buffer, ours)]
+    if not ours or any(len(buffer.strides) for buffer in used):
         return None
-    kept = nodes([step.stmt for step in steps if isinstance(step, Verbatim)], ir.Var)
-    pinned = [buffer for buffer in allocated if among(buffer, kept) or len(buffer.strides)]
-    return Program(tuple(steps), tuple(b for b in allocated if not among(b, pinned)), tuple(pinned))
+    return Program(
+        tuple(steps),
+        temporaries=tuple(buffer for buffer in used if not among(buffer, theirs)),
+        shared=tuple(buffer for buffer in used if among(buffer, theirs)),
+        others=tuple(buffer for buffer in allocated if not among(buffer, used)),
+    )
 
 
 def _statements(stmt: Stmt) -> list[Stmt]:
@@ -120,33 +144,45 @@ def _plain(realize: Stmt) -> bool:
     return constant(realize.predicate) == 1 and not realize.block.match_buffers
 
 
-def _stages(stmt: Stmt, index: str) -> list[Stage] | None:
-    """The stages of one loop nest: several if its block has several independent results."""
-    loops = []
-    while isinstance(stmt, tirx.For):
-        if stmt.kind != tirx.ForKind.SERIAL or constant(stmt.min) != 0:
-            return None
-        if stmt.step is not None and constant(stmt.step) != 1:
-            return None
-        loops.append(stmt)
-        stmt = stmt.body
-    if not isinstance(stmt, s_tir.SBlockRealize) or not _plain(stmt) or stmt.block.alloc_buffers:
+def _stages(stmt: Stmt, index: str, axes: Sequence[Axis], renamed: dict[Var, Expr]) -> list[Stage] | None:
+    """The stages of a statement, under loops that became `axes` and whose variables were `renamed`."""
+    if isinstance(stmt, s_tir.SBlockRealize):
+        return _block(stmt, index, axes, renamed)
+    if not isinstance(stmt, tirx.For) or stmt.kind != tirx.ForKind.SERIAL or constant(stmt.min) != 0:
         return None
-    extents = [loop.extent for loop in loops]
-    if not _pure(extents) or loads(extents) or uses(extents, *(loop.loop_var for loop in loops)):
+    if stmt.step is not None and constant(stmt.step) != 1:
         return None
+    if not _pure(stmt.extent) or loads(stmt.extent) or uses(stmt.extent, *renamed):
+        return None
+    var, value = stmt.loop_var, tirx.IntImm(index, 0)
+    if constant(stmt.extent) != 1:
+        value = tirx.Var(var.name, index)
+        axes = [*axes, Axis(value, widen(stmt.extent, index))]
+    stages: list[Stage] = []
+    for part in _statements(stmt.body):
+        found = _stages(part, index, axes, renamed | {var: value.astype(dtype(var))})
+        if not found or not all(_separable(first, second, axes) for first in stages for second in found):
+            return None
+        stages += found
+    return stages
 
-    block = stmt.block
-    bound = {it.var: value for it, value in zip(block.iter_vars, stmt.iter_values, strict=True)}
-    axes, renamed = [], {}
-    for loop in loops:
-        var = loop.loop_var
-        if constant(loop.extent) == 1:
-            renamed[var] = tirx.IntImm(dtype(var), 0)
-        else:
-            axes.append(Axis(tirx.Var(var.name, index), widen(loop.extent, index)))
-            renamed[var] = axes[-1].var.astype(dtype(var))
-    bound = {var: substitute(value, renamed) for var, value in bound.items()}
+
+def _separable(first: Stage, second: Stage, axes: Sequence[Axis]) -> bool:
+    """Whether two stages under the same loops can have a nest each: no iteration sees another's data."""
+    for writer, other in ((first, second), (second, first)):
+        for load in loads([other.output, *other.formulas], writer.buffer):
+            if not all(a in writer.axes and load.indices[writer.dimension(a)].same_as(a.var) for a in axes):
+                return False
+    return True
+
+
+def _block(realize: Stmt, index: str, axes: Sequence[Axis], renamed: dict[Var, Expr]) -> list[Stage] | None:
+    """The stage of one block, or several if it is a reduction with independent results."""
+    block = realize.block
+    if not _plain(realize) or block.alloc_buffers:
+        return None
+    bindings = zip(block.iter_vars, realize.iter_values, strict=True)
+    bound = {it.var: substitute(value, renamed) for it, value in bindings}
     # The block's `init` runs where every reduction axis is at the start of its domain.
     reduction = [it for it in block.iter_vars if it.iter_type == tirx.IterVar.CommReduce]
     starts = [widen(bound[it.var], index) for it in reduction]
@@ -158,7 +194,7 @@ def _stages(stmt: Stmt, index: str) -> list[Stage] | None:
 
     updates = _assignments(block.body, renamed | bound, index)
     inits = [] if block.init is None else _assignments(block.init, renamed | bound, index)
-    if not updates or inits is None:
+    if not updates or inits is None or (len(updates) > 1 and not inits):
         return None
     if inits and not same([output for output, _ in inits], [output for output, _ in updates]):
         return None
@@ -203,7 +239,9 @@ def _pure(root: Expr) -> bool:
             continue
         if isinstance(node, tirx.Let) or not isinstance(node.ty, ir.PrimType) or dtype(node) not in _DTYPES:
             return False
-        if isinstance(node, ir.Call) and not (operator(node) and node.op.get_attr("TCallEffectKind") == _PURE):
+        if isinstance(node, ir.Call) and not (
+            operator(node) and node.op.get_attr("TCallEffectKind") == _PURE
+        ):
             return False
     return True
 

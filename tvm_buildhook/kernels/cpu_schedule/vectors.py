@@ -10,12 +10,10 @@ from tvm import ir, tirx
 from . import elementary
 from .ir import (
     Access,
-    Buffer,
     Expr,
     Load,
     Var,
     access,
-    among,
     below,
     dtype,
     itemsize,
@@ -37,6 +35,9 @@ _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 def lanes(machine: Machine, formulas: Sequence[Expr], var: Var) -> int:
     """How many values of `var` to take at once. With 1, the loop is left to LLVM's own vectorizer."""
+    # TVM's StorageRewrite fails on a buffer of booleans that is only ever stored to as vectors.
+    if any(dtype(formula) == "bool" for formula in formulas):
+        return 1
     types = set()
     for load in loads(formulas):
         kind = access(load, var)
@@ -83,33 +84,32 @@ def along_reduction(stage: Stage, machine: Machine) -> bool:
     return score(stage.reduced[-1]) >= score(stage.axes[-1])
 
 
-def merge_axes(stage: Stage, keep: int, pinned: Sequence[Buffer]) -> Stage:
+def merge_axes(stage: Stage, keep: int) -> Stage:
     """Join the innermost axes, after the first `keep`, for as long as every access runs through them.
 
     Rows of three elements then fill vectors as well as long ones do.
     """
-    while len(stage.axes) - keep > 1 and (joined := _join(stage, *stage.axes[-2:], pinned)):
+    while len(stage.axes) - keep > 1 and (joined := _join(stage, *stage.axes[-2:])):
         stage = replace(joined[0], axes=(*stage.axes[:-2], joined[1]))
-    while len(stage.reduced) > 1 and (joined := _join(stage, *stage.reduced[-2:], pinned)):
+    while len(stage.reduced) > 1 and (joined := _join(stage, *stage.reduced[-2:])):
         stage = replace(joined[0], reduced=(*stage.reduced[:-2], joined[1]))
     return stage
 
 
-def _join(stage: Stage, outer: Axis, inner: Axis, pinned: Sequence[Buffer]) -> tuple[Stage, Axis] | None:
+def _join(stage: Stage, outer: Axis, inner: Axis) -> tuple[Stage, Axis] | None:
     index = dtype(inner.var)
     axis = Axis(tirx.Var(inner.var.name, index), outer.extent * inner.extent)
 
     def join(load: Load) -> Load:
         buffer, indices = load.source, list(load.indices)
         dims = [[d for d, i in enumerate(indices) if i.same_as(each.var)] for each in (outer, inner)]
-        if len(dims[0]) != 1 or len(dims[1]) != 1 or len(buffer.strides) or among(buffer, pinned):
+        if len(dims[0]) != 1 or len(dims[1]) != 1 or len(buffer.strides):
             return load
         first, last = dims[0][0], dims[1][0]
         span = [widen(extent, index) for extent in list(buffer.shape)[first + 1 : last + 1]]
         if not span or not same(_volume(span), inner.extent) or uses(indices[first + 1 : last], *moving):
             return load
-        # The subscript now runs past its dimension, into the rows that follow it in memory. TVM would
-        # cut a pinned buffer down to the subscripts that it sees, which is why those are left alone.
+        # The subscript now runs past its dimension, into the rows that follow it in memory.
         indices[first], indices[last] = tirx.IntImm(index, 0), axis.var
         return tirx.BufferLoad(buffer, indices)
 
