@@ -26,11 +26,7 @@ static struct {
 
 static CudaDevice* cuda_devices;
 static int cuda_driver_version;
-static uint32_t cuda_forks_at_open;
 static TbhMutex cuda_mutex = TBH_MUTEX_INIT;
-
-/* Whether this is a forked child of the process that opened the driver, which then serves only that one. */
-static bool cuda_is_inherited(void) { return cuda_devices && tbh_fork_count() != cuda_forks_at_open; }
 
 /* Gives 0 for success. Else raises "<what failed>: <the driver's words>" and gives -1. */
 static int cuda_check(CUresult result, const char* format, ...) {
@@ -40,10 +36,6 @@ static int cuda_check(CUresult result, const char* format, ...) {
   va_start(values, format);
   vsnprintf(what, sizeof what, format, values);
   va_end(values);
-  if (cuda_is_inherited()) {
-    return tbh_raise("RuntimeError", "%s: CUDA does not survive fork(); use the \"spawn\" start method",
-                     what);
-  }
   const char *name = NULL, *text = NULL;
   cuda_api.cuGetErrorName(result, &name);
   cuda_api.cuGetErrorString(result, &text);
@@ -113,7 +105,6 @@ static int cuda_open(int32_t* device_count) {
     return cuda_check(result, "the NVIDIA driver for CUDA %d.%d cannot start", cuda_driver_version / 1000,
                       cuda_driver_version % 1000 / 10);
   }
-  cuda_forks_at_open = tbh_fork_count();
   cuda_devices = devices;
   *device_count = count;
   return 0;
@@ -140,7 +131,6 @@ typedef enum {
 /* Makes the device's primary context current: the one that PyTorch, CuPy and the CUDA runtime use. */
 static CUresult cuda_enter(int32_t index, CudaWork work, CudaScope* scope) {
   *scope = (CudaScope){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-  if (cuda_is_inherited()) return CUDA_ERROR_NOT_INITIALIZED;
   CudaDevice* device = &cuda_devices[index];
   CUresult result = CUDA_SUCCESS;
   CUcontext primary = NULL, current = NULL;

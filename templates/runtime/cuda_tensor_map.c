@@ -64,7 +64,6 @@ static int cuda_encode_tiled(void* self, const TVMFFIAny* args, int32_t count, T
                      " takes a map, a dtype, a rank from 1 to 5, an address, "
                      "and 4 * rank + 3 integers");
   }
-  if (!cuda_devices) return tbh_raise("RuntimeError", CUDA_ENCODE_TILED " needs a tensor on a CUDA device");
   DLDataType dtype;
   CUtensorMapDataType type;
   if (cuda_read_dtype(&args[1], &dtype)) return -1;

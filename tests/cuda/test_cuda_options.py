@@ -44,8 +44,7 @@ def test_levels_are_sorted_by_capability():
         ({"archs": ("sm_80", "sm_121")}, "nvidia-cuda-nvrtc-cu12==12.9.*"),
         ({"archs": ("sm_100f",)}, "nvidia-cuda-nvrtc-cu12==12.9.*"),
         ({"archs": ("sm_110",)}, "cuda-toolkit[cccl,crt,cudart,nvfatbin,nvrtc]==13.0.*"),
-        ({"archs": ("sm_80",), "toolkit": "12.1"}, "nvidia-cuda-nvrtc-cu12==12.1.*"),
-        ({"archs": ("sm_80",), "toolkit": "12.1"}, "nvidia-nvfatbin-cu12==12.4.*"),
+        ({"archs": ("sm_80",), "toolkit": "12.4"}, "nvidia-nvfatbin-cu12==12.4.*"),
         ({"archs": ("sm_130",), "toolkit": "13.5"}, "cuda-toolkit[cccl,crt,cudart,nvfatbin,nvrtc]==13.5.*"),
     ],
 )
@@ -63,9 +62,9 @@ def test_the_toolkit_follows_the_archs(options, requirement):
         ({"archs": ("sm_81",)}, 'archs: CUDA 12.8 has no "sm_81" .*sm_80, sm_86'),
         ({"archs": ("sm_70", "sm_110")}, 'archs: CUDA 13.0 no longer compiles for "sm_70"'),
         ({"toolkit": "12.4"}, 'toolkit: "sm_100" needs CUDA 12.8 or later, not 12.4'),
-        ({"toolkit": "12.7"}, 'toolkit: "12.7" is not a release'),
-        ({"toolkit": "11.8"}, 'toolkit: "11.8" is not a release'),
-        ({"toolkit": "latest"}, 'toolkit: "latest" is not a release'),
+        ({"toolkit": "12.7"}, 'toolkit: "12.7" is not a CUDA release'),
+        ({"toolkit": "12.3"}, 'toolkit: "12.3" is not a CUDA release'),
+        ({"toolkit": "latest"}, 'toolkit: "latest" is not a CUDA release'),
         ({"options": ("-arch=sm_80",)}, "options: .* use cuda.archs"),
     ],
 )

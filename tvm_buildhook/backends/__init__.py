@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .base import Backend
 from .cpu import CpuBackend
+from .cuda import CudaBackend
 from .opencl import OpenCLBackend
 from .vulkan import VulkanBackend
 
@@ -11,6 +12,7 @@ BACKENDS: dict[str, type[Backend]] = {
     backend.name: backend
     for backend in (
         CpuBackend,
+        CudaBackend,
         OpenCLBackend,
         VulkanBackend,
     )

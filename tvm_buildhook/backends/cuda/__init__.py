@@ -101,7 +101,7 @@ class CudaBackend(Backend):
         match = re.fullmatch(r"(12|13)\.([0-9])", self.toolkit)
         version = (int(match[1]), int(match[2])) if match else (0, 0)
         if version < (13, 0) and version not in CUDA_12_VERSIONS:
-            raise BuildError(f'toolkit: "{self.toolkit}" is not a release of CUDA 12 or 13, such as "12.8"')
+            raise BuildError(f'toolkit: "{self.toolkit}" is not a CUDA release from "12.4" to "13.x"')
         return Toolkit(version)
 
 

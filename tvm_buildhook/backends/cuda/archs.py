@@ -10,7 +10,7 @@ Version = tuple[int, int]
 
 # Compute capabilities, each with the first toolkit that we can use and that knows it.
 FIRST_TOOLKIT: dict[int, Version] = {
-    **dict.fromkeys((50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90), (12, 0)),
+    **dict.fromkeys((50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90), (12, 4)),
     **dict.fromkeys((100, 101, 120), (12, 8)),
     **dict.fromkeys((103, 121), (12, 9)),
     **dict.fromkeys((88, 110), (13, 0)),

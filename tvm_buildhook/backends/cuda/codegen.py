@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from unittest import mock
 
 import tvm
 
@@ -23,8 +22,8 @@ def generate(
     functions: tvm.IRModule, target: tvm.target.Target, arch: Arch, toolkit: Toolkit, options: Sequence[str]
 ) -> DeviceCode:
     # Where a driver is installed, TVM would otherwise compile the source itself, with the system's toolkit.
-    with mock.patch.dict(os.environ, TVM_COMPILE_FORCE_FALLBACK="1"):
-        written = DevicePayload.parse(build_payload(functions, target))
+    os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
+    written = DevicePayload.parse(build_payload(functions, target))
     source = bytes(written.code).decode()
     compiled = compile_source(toolkit, source, arch, options)
     ptx = _portable_ptx(toolkit, source, arch, options) if arch.suffix else compiled.ptx

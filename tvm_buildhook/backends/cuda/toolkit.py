@@ -18,8 +18,7 @@ from .archs import Version
 
 # The oldest that compiles everything TVM writes: its float8 and float4 headers need types that came with it.
 DEFAULT_VERSION = (12, 8)
-CUDA_12_VERSIONS = tuple((12, minor) for minor in (0, 1, 2, 3, 4, 5, 6, 8, 9))
-_FIRST_NVFATBIN = (12, 4)
+CUDA_12_VERSIONS = tuple((12, minor) for minor in (4, 5, 6, 8, 9))  # earlier ones have no nvFatbin
 
 _PACKAGES = {
     12: {
@@ -54,7 +53,7 @@ class Toolkit:
             # The parts no longer share a version number, and only NVIDIA's index package knows which go
             # together. CUDA 12 does without it, so as to install beside a PyTorch that pins that package.
             return (f"cuda-toolkit[cccl,crt,cudart,nvfatbin,nvrtc]=={self}.*",)
-        return tuple(f"{name}=={self._release(part)}.*" for part, name in self._packages.items())
+        return tuple(f"{name}=={self}.*" for name in self._packages.values())
 
     def installed_versions(self) -> dict[str, str]:
         return {name: self._distribution(part).version for part, name in self._packages.items()}
@@ -78,9 +77,6 @@ class Toolkit:
     def _packages(self) -> dict[str, str]:
         return _PACKAGES[min(self.version[0], 13)]
 
-    def _release(self, part: str) -> Toolkit:
-        return Toolkit(max(self.version, _FIRST_NVFATBIN)) if part == "nvfatbin" else self
-
     def _distribution(self, part: str) -> metadata.Distribution:
         name = self._packages[part]
         try:
@@ -88,7 +84,7 @@ class Toolkit:
         except metadata.PackageNotFoundError:
             raise self._missing(f"{name} is not installed") from None
         is_pinned = self.version < (13, 0) or part == "nvrtc"
-        if is_pinned and not distribution.version.startswith(f"{self._release(part)}."):
+        if is_pinned and not distribution.version.startswith(f"{self}."):
             raise self._missing(f"{name} {distribution.version} is installed")
         return distribution
 
