@@ -58,6 +58,10 @@ class Backend:
         """Give the versions of those tools for the cache's key, or raise if one is missing."""
         return {}
 
+    def code_options(self) -> tuple[str, ...]:
+        """Give the options that change a level's code but are not in its target, for the cache's key."""
+        return ()
+
     def prepare(self, funcs: Sequence[PrimFunc], target: Target) -> None:
         """Load what these kernels' default schedules need, once, before the compiling processes fork."""
 

@@ -50,6 +50,7 @@ def _levels(request: Request) -> list[Level]:
             config = backend.target(name, request.platform)
             host = host_target(request.platform) if backend.is_gpu else config
             levels.append(Level(backend, name, Target(config, host=host)))
+            backend.prepare((), levels[-1].target)  # a source may run the same schedule rules itself
     return levels
 
 
@@ -128,7 +129,15 @@ def plan_module(request: Request, announce: Callable[[str], None]) -> tuple[list
     for level, offer in zip(levels, offers, strict=True):
         backend = level.backend
         tools = backend.tool_versions() if request.compiles else {}
-        context = (backend.name, level.name, str(level.target), tools, hooks, request.flavour)
+        context = (
+            backend.name,
+            backend.code_options(),
+            level.name,
+            str(level.target),
+            tools,
+            hooks,
+            request.flavour,
+        )
         for candidate in routing.choose(offer, backend, module):
             needs_schedule = candidate.style is Style.UNSCHEDULED and module.schedule == "auto"
             name, schedule = candidate.definition.name, database_digests if needs_schedule else None

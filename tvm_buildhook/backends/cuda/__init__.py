@@ -67,6 +67,9 @@ class CudaBackend(Backend):
     def tool_versions(self) -> dict[str, str]:
         return self._toolkit().installed_versions()
 
+    def code_options(self) -> tuple[str, ...]:
+        return self.options
+
     def prepare(self, funcs: Sequence[PrimFunc], target: Target) -> None:
         from . import dlight
 
