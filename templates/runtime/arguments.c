@@ -90,9 +90,12 @@ static int check_memory(Call* call, int32_t index, const DLTensor* tensor) {
   if (parameter->written && is_constant(tensor)) {
     return refuse(call, index, "ValueError", "is written by the kernel, but is a read-only constant");
   }
-  if ((uintptr_t)first_element(tensor) & (call->variant->alignment - 1)) {
+  /* A CPU forgives a misaligned element. A GPU faults, and takes its whole context down. */
+  unsigned alignment = (unsigned)call->variant->alignment, element = tensor->dtype.bits / 8u;
+  if (call->device.device_type != kDLCPU && element > alignment) alignment = element;
+  if ((uintptr_t)first_element(tensor) & (alignment - 1)) {
     return refuse(call, index, "ValueError", "must be aligned to %u bytes for this kernel: pass a copy",
-                  (unsigned)call->variant->alignment);
+                  alignment);
   }
   const char* why = why_unreachable(call->driver, tensor);
   return why ? refuse(call, index, "ValueError", "%s", why) : 0;

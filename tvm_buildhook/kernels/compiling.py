@@ -16,6 +16,7 @@ from .faults import describe
 from .lowering import Lowered, lower
 from .model import Code, Request, ascii_name
 from .planning import Task
+from .signatures import widest_view
 
 
 def prepare_tasks(tasks: Sequence[Task]) -> None:
@@ -91,7 +92,7 @@ def _compile(task: Task, request: Request) -> Code:
         host_object=host_object.emit(ir, dict(host.attrs), names, prefix),
         host_digest=hashlib.sha256(host_object.without_metadata(ir).encode()).hexdigest(),
         payload=device.payload if device else None,
-        alignment=device.alignment if device else 1,
+        alignment=max(device.alignment, widest_view(task.candidate.definition.func)) if device else 1,
         tuned=is_tuned,
         listings=listings,
     )

@@ -79,6 +79,20 @@ def _written_buffers(func: tirx.PrimFunc) -> set[tirx.Var]:
     return written
 
 
+def widest_view(func: tirx.PrimFunc) -> int:
+    """Give the largest element, in bytes, as which the kernel reads a buffer of smaller ones, or 1."""
+    sizes = [1]
+
+    def visit(decl: tirx.DeclBuffer) -> None:
+        if decl.buffer.ty.storage_scope in ("global", ""):
+            size = decl.buffer.ty.dtype.dtype.itemsize
+            sources = filter(tirx.is_buffer_var, _buffers_in(decl.data))
+            sizes.extend(size for source in sources if source.ty.dtype.dtype.itemsize < size)
+
+    tvm_ffi.structural_walk(func.body, (tirx.DeclBuffer, visit))
+    return max(size & -size for size in sizes)
+
+
 def _identifier(text: str, taken: set[str]) -> str:
     """Make a new Python name of one of TVM's, which may repeat and may hold anything."""
     base = re.sub(r"\W", "_", unicodedata.normalize("NFKC", text))
