@@ -9,12 +9,14 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import tvm_ffi
 
 Refused = BufferError  # under a name that no kernel can hide
+modules = sys.modules
 
 _CPU = 1
 _DEVICE_TYPES = {"cpu": _CPU, "cuda": 2, "opencl": 4, "vulkan": 7}
@@ -69,6 +71,29 @@ def _import_array(array: Any) -> tuple[Any, bool]:
         head.dtype_code = label.type_code
     is_read_only = bool(head.flags & _READ_ONLY)
     return tvm_ffi.from_dlpack(capsule), is_read_only
+
+
+def cupy_stream(*arguments: Any) -> Any:
+    """Give a context for CuPy's current stream, if an argument is CuPy's and that is not the default one.
+
+    tvm-ffi follows PyTorch's current stream by itself, but knows nothing of CuPy's.
+    """
+    cupy = modules["cupy"]
+    for argument in arguments:
+        if isinstance(argument, getattr(cupy, "ndarray", ())):  # the import may have been blocked
+            device = argument.data.device_id
+            stream = cupy.cuda.get_current_stream(device).ptr
+            return tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", device), stream) if stream else None
+    return None
+
+
+def call_on_stream(function: Callable[..., Any], stream: Any, *arguments: Any) -> Any:
+    # Without `stream=-1`, CuPy makes the default stream wait for its own, which breaks a graph capture.
+    array = modules["cupy"].ndarray
+    with stream:
+        return function(
+            *[tvm_ffi.from_dlpack(x.__dlpack__(stream=-1)) if isinstance(x, array) else x for x in arguments]
+        )
 
 
 class _TensorBase:

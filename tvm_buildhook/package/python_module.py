@@ -39,9 +39,15 @@ def _wrapper(kernel: Kernel, index: int) -> str:
     names = tuple(parameter.name for parameter in kernel.parameters)
     written = tuple(parameter.name for parameter in kernel.parameters if parameter.written)
     arguments = ", ".join(names)
+    cupy = ""
+    if any(backend.name == "cuda" for backend in kernel.routes):
+        cupy = (
+            f"    if 'cupy' in _tbh.modules and (_tbh_stream := _tbh.cupy_stream({arguments})):\n"
+            f"        return _tbh.call_on_stream(_tbh_{index}, _tbh_stream, {arguments})\n"
+        )
     return (
         f"_tbh_{index} = _tbh_library.function({kernel.name!r})\n\n\n"
-        f"def {kernel.name}({arguments}):\n{_describe(kernel)}\n"
+        f"def {kernel.name}({arguments}):\n{_describe(kernel)}\n{cupy}"
         f"    try:\n        return _tbh_{index}({arguments})\n"
         f"    except _tbh.Refused:\n"
         f"        return _tbh_library.retry({kernel.name!r}, {names!r}, {written!r}, {arguments})\n"
