@@ -18,8 +18,6 @@ _DTYPES = {
     **{f"uint{bits}": (1, bits, f"U{bits}") for bits in (8, 16, 32, 64)},
     **{f"float{bits}": (2, bits, f"F{bits}") for bits in (16, 32, 64)},
     "bfloat16": (4, 16, "BF16"),
-    "complex64": (5, 64, "C64"),
-    "complex128": (5, 128, "C128"),
     "float8_e4m3fn": (10, 8, "F8_E4M3"),
     "float8_e4m3fnuz": (11, 8, "F8_E4M3FNUZ"),
     "float8_e5m2": (12, 8, "F8_E5M2"),

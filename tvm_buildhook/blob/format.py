@@ -90,7 +90,7 @@ def _read_head(data: bytes | memoryview) -> tuple[str, tuple[FunctionInfo, ...],
     reader = wire.Reader(data, "device module")
     try:
         fmt = reader.text()
-        if not fmt:
+        if not fmt or not fmt.isprintable():
             raise reader.damaged("it names no format")
         return fmt, _read_function_map(reader), reader
     except BuildError as fault:

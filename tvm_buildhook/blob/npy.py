@@ -48,6 +48,8 @@ def why_unsupported(dtype: np.dtype[Any]) -> str:
         return "it holds pickled Python objects, which are never loaded; save an array of numbers"
     if dtype.names:
         return "it holds a structured array; save each field as an array of its own"
+    if dtype.kind == "c":
+        return f"TVM has no complex types, and it holds {dtype.name}; save its real and imaginary parts"
     if dtype.kind == "V":
         return (
             f"its dtype is the untyped {dtype.str}, which is all that NumPy saves of bfloat16 and float8; "

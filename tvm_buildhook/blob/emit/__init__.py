@@ -6,12 +6,12 @@ An LLVM constant costs many times its size in memory. So LLVM emits the object r
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import BuildError, unknown
+from ...files import replacing
 from ..stream import FileRange, Stream
 from . import ir, splice
 from .ir import Registration, Symbol
@@ -68,6 +68,8 @@ def emit_object(
     """Write an object in which each of `symbols` names the stream's bytes, aligned to 64."""
     target = parse_triple(triple)
     target.check_size(stream.size)
+    if registration and not target.has_constructors:
+        raise BuildError(f'"{triple}" cannot run the constructor of a system-lib; emit the plain blob')
     is_large = stream.size > large_above and target.has_large_sections
     _write_atomically(_object(stream, target, symbols, is_large, registration), output)
 
@@ -105,14 +107,8 @@ def _object(
 def _write_atomically(stream: Stream, output: Path) -> None:
     if output.exists() and not output.is_file():
         raise BuildError(f"{output}: not a regular file; name the object file to write")
-    partial = output.with_name(f".{output.name}.{os.getpid()}.partial")
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.writelines(stream.chunks())
-            partial.replace(output)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(output) as partial, partial.open("wb") as file:
+            file.writelines(stream.chunks())
     except OSError as error:
         raise BuildError(f"{output}: cannot write the object: {error.strerror}") from error

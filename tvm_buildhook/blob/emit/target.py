@@ -11,13 +11,13 @@ GIB = 1 << 30
 _ROOM_FOR_CODE = 16 << 20
 _IN_MEMORY_LIMIT = 64 << 20
 
-# LLVM aborts the process, rather than report an error, when an architecture has no writer for a format.
-_ARCHITECTURES = {
-    "COFF": r"i386|x86_64|arm|thumb|aarch64",
-    "MachO": r"i386|x86_64|arm|thumb|aarch64|aarch64_32",
-    "Wasm": r"wasm(32|64)",
-    "XCOFF": r"powerpc(64)?",
-    "ELF": r"(?!wasm|nvptx|spir|dxil|xcore|r600).*",
+# The "<architecture> <system>" pairs that have each format. Given any other, LLVM aborts the process.
+_WRITERS = {
+    "ELF": r"(?!wasm|nvptx|spir|dxil|xcore|r600)\w+ (?!aix|zos)\w+",
+    "COFF": r"(i386|x86_64|thumb|aarch64) (windows|uefi)",
+    "MachO": r"(i386|x86_64|arm|thumb|aarch64|aarch64_32) \w+",
+    "Wasm": r"wasm(32|64) \w+",
+    "XCOFF": r"powerpc(64)? aix",
 }
 _ELF64 = r".*64(_be|el|le)?|s390x|sparcv9|bpfe[lb]|amdgcn|ve"
 
@@ -33,6 +33,10 @@ class Triple:
     @property
     def has_large_sections(self) -> bool:
         return self.arch == "x86_64" and self.format == "ELF"
+
+    @property
+    def has_constructors(self) -> bool:
+        return self.arch not in ("amdgcn", "avr", "bpfeb", "bpfel")
 
     @property
     def abi(self) -> tuple[str, str]:
@@ -70,26 +74,26 @@ def parse_triple(text: str) -> Triple:
     advice = 'give one such as "x86_64-linux-gnu", "arm64-apple-macosx11.0" or "x86_64-pc-windows-msvc"'
     if not re.fullmatch(r"[A-Za-z0-9_.]+(-[A-Za-z0-9_.]*)*", text):
         raise BuildError(f"{text!r} is not a target triple; {advice}")
-    text = _with_vendor(text)
+    text = _normalize(text)
     parts = llvm.get_triple_parts(text)
-    if parts.Arch == "unknown":
+    if llvm.get_triple_parts(text.partition("-")[0]).Arch == "unknown":
         raise BuildError(f'LLVM does not know the architecture of the triple "{text}"; {advice}')
-    if not re.fullmatch(_ARCHITECTURES.get(parts.ObjectFormat, ""), parts.Arch) or (
-        parts.ObjectFormat == "COFF" and parts.OS not in ("windows", "uefi")
-    ):
+    if not re.fullmatch(_WRITERS.get(parts.ObjectFormat, ""), f"{parts.Arch} {parts.OS}"):
         raise BuildError(f'"{text}": there are no {parts.ObjectFormat} objects for this target; {advice}')
+    if parts.ObjectFormat == "MachO" and any(
+        int(n) > 255 for n in re.findall(r"\d+", text.partition("-")[2])
+    ):
+        raise BuildError(f'"{text}": a part of the OS version is over 255; {advice}')
     return Triple(text, parts.Arch, parts.OS, parts.Env, parts.ObjectFormat)
 
 
-def _with_vendor(text: str) -> str:
-    """Spell a triple as LLVM's parser needs it. Compilers do this for their users, and llvmlite does not."""
+def _normalize(text: str) -> str:
+    """Spell a triple in full. llvmlite does so to name its parts, but not to pick its format or ABI."""
     from llvmlite import binding as llvm
 
     text = re.sub(r"-mingw32$", "-windows-gnu", text)
-    arch, _, rest = text.partition("-")
-    padded = f"{arch}-unknown-{rest}"
-    if llvm.get_triple_parts(text).OS == "unknown" and (
-        llvm.get_triple_parts(padded).OS != "unknown" or rest.startswith("none-eabi")
-    ):
-        return padded
+    text = re.sub(r"^(arm|thumb)(v7a?)?(?=-.*windows)", "thumbv7", text)  # Windows has no other 32-bit mode
+    arch, *rest = text.split("-")
+    if rest and (rest[0] == "none" or llvm.get_triple_parts(f"{arch}-{rest[0]}").OS != "unknown"):
+        return "-".join([arch, "unknown", *rest])
     return text
