@@ -20,6 +20,7 @@ modules = sys.modules
 
 _CPU = 1
 _DEVICE_TYPES = {"cpu": _CPU, "cuda": 2, "opencl": 4, "vulkan": 7}
+_CARRIED = ("hexagon",)  # targets whose kernels run on another machine
 _READ_ONLY = 1
 
 
@@ -205,6 +206,8 @@ class Runtime:
     def _device(self, device: str) -> tuple[int, int]:
         name, colon, index = str(device).partition(":")
         usable = [target for target in dict.fromkeys(["cpu", *self._targets]) if target in _DEVICE_TYPES]
+        if name in _CARRIED and name in self._targets:
+            raise ValueError(f'"{name}" is carried, not run here: deploy runtime.device_code("{name}")')
         if name not in usable:
             fault = f'"{name}" was not built' if name in _DEVICE_TYPES else f'"{device}" is not a device'
             raise ValueError(f"{fault}: this module has {', '.join(usable)}")
@@ -237,6 +240,17 @@ class Runtime:
         tensor = self.empty(tuple(source.shape), str(source.dtype), device)
         self._control("copy", tensor, source)
         return tensor
+
+    def device_code(self, target: str) -> bytes:
+        """Give the file to deploy for a carried target: for "hexagon", a shared library of its kernels."""
+        import json
+
+        for kernel in json.loads(self._control("manifest"))["kernels"]:
+            for variant in kernel["variants"]:
+                if variant["target"] == target and target in _CARRIED:
+                    return bytes(self._control("device_code", target, variant["module"]))
+        carried = ", ".join(name for name in self._targets if name in _CARRIED) or "none"
+        raise ValueError(f'"{target}" is not a target that this module carries for deployment ({carried})')
 
     def info(self) -> dict[str, Any]:
         """Say what was built, and what this machine can run. This opens every target's driver.

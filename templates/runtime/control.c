@@ -8,6 +8,7 @@
  *   ("empty", device_type, id, dtype, sizes...) -> Tensor
  *   ("copy", to, from)                         between the CPU and a device
  *   ("constant", name) -> Tensor               over read-only pages
+ *   ("device_code", target, module) -> bytes   the one piece of code in that module of the blob
  */
 #include <string.h>
 
@@ -50,6 +51,20 @@ static int return_description(DLDevice device, TVMFFIAny* result) {
   return TVMFFIStringFromByteArray(&(TVMFFIByteArray){text, strlen(text)}, result);
 }
 
+static int return_device_code(const TVMFFIAny* target, int64_t index, TVMFFIAny* result) {
+  TVMFFIByteArray text = string_of(target);
+  Phrase kind;
+  snprintf(kind.text, sizeof kind.text, "%.*s", (int)text.size, text.data);
+  TbhReader blob = {tbh_module.blob, (size_t)tbh_module.blob_size, false}, payload, rest = {.failed = true};
+  TbhFunctionInfo none; /* no function has the empty name, so the search only passes over the map */
+  if (tbh_find_module(blob, (size_t)index, kind.text, &payload)) tbh_find_function(payload, "", &none, &rest);
+  TbhReader code = tbh_read_string(&rest);
+  if (rest.failed || rest.size) {
+    return tbh_raise("ValueError", "module %lld is not one piece of %s code", (long long)index, kind.text);
+  }
+  return TVMFFIBytesFromByteArray(&(TVMFFIByteArray){(const char*)code.data, code.size}, result);
+}
+
 TBH_PACKED(tbh_control) {
   (void)self;
 #define ASKED(name, count) (num_args == (count) + 1 && is_string(args, name))
@@ -59,6 +74,7 @@ TBH_PACKED(tbh_control) {
   if (ASKED("device_count", 1)) return return_device_count(args[1].v_int64, result);
   if (ASKED("describe", 2)) return return_description(device_in(args + 1), result);
   if (ASKED("copy", 2)) return copy_tensor(tensor_of(&args[1]), tensor_of(&args[2]));
+  if (ASKED("device_code", 2)) return return_device_code(&args[1], args[2].v_int64, result);
   if (ASKED("constant", 1)) return find_constant(&args[1], result);
   if (num_args >= 4 && is_string(args, "empty") && args[3].type_index == kTVMFFIDataType) {
     return make_empty(device_in(args + 1), args[3].v_dtype, args + 4, num_args - 4, result);

@@ -80,7 +80,21 @@ static int run_with_plain_views(const Call* call, TVMFFIAny* result) {
   return status;
 }
 
+static bool is_only_carried(const TbhKernel* kernel) {
+  for (int32_t i = 0; i < kernel->num_routes; ++i) {
+    if (kernel->routes[i].variants->entry) return false;
+  }
+  return true;
+}
+
 int tbh_dispatch(const TbhKernel* kernel, const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result) {
+  if (is_only_carried(kernel)) {
+    return tbh_raise("RuntimeError",
+                     "%s() was built only for %s, which this library carries but cannot run: extract the "
+                     "code with runtime.device_code(\"%s\") or `tvm-buildhook inspect --extract`, and deploy "
+                     "it to the device",
+                     kernel->name, kernel->targets, kernel->routes->target);
+  }
   if (num_args != kernel->num_parameters) {
     return tbh_raise("TypeError", "%s() takes %d arguments, but got %d", kernel->name,
                      (int)kernel->num_parameters, (int)num_args);

@@ -45,7 +45,7 @@ typedef struct {
 
 /* A kernel's code for one level of one target. */
 typedef struct {
-  TVMFFISafeCallType entry;
+  TVMFFISafeCallType entry; /* NULL if the library only carries the code, for another processor */
   const TbhParameter* parameters;
   uint32_t alignment; /* that tensor data must have */
   bool narrow;        /* it indexes with 32 bits */

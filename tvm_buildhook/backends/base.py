@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tvm.target import Target
     from tvm.tirx import PrimFunc
 
+    from ..cache import Cache
     from ..platforms import Platform
 
 
@@ -25,6 +26,16 @@ class DeviceCode:
     payload: bytes  # a module of the backend's kind, in TVM's byte format
     listings: Mapping[str, bytes] = field(default_factory=dict)  # by file suffix; never serialized
     alignment: int = 1  # of tensor data, in bytes; the dispatcher refuses less
+
+
+@dataclass(frozen=True)
+class CarriedKernel:
+    """A whole kernel, compiled for another processor than the library's."""
+
+    name: str
+    entry: str  # the hidden symbol that the object defines
+    context: str  # a hidden pointer that it may refer to
+    object_file: bytes
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,26 @@ class Backend:
 
     def prepare(self, funcs: Sequence[PrimFunc], target: Target) -> None:
         """Load what these kernels' default schedules need, once, before the compiling processes fork."""
+
+    def lowering_target(self, target: Target) -> Target:
+        """Give the target that TVM lowers for, where that is not the one that sources and schedules see."""
+        return target
+
+    def pass_config(self, target: Target) -> dict[str, Any]:
+        """Give the options of TVM's lowering passes."""
+        return {}
+
+    def mend(self, host: IRModule) -> IRModule:
+        """Rewrite a kernel's packed function, between TVM's pipeline and its finalization."""
+        return host
+
+    def is_carried(self, platform: Platform) -> bool:
+        """Say whether its kernels run elsewhere as a whole, so that the library only holds their `bundle`."""
+        return False
+
+    def bundle(self, kernels: Sequence[CarriedKernel], cache: Cache) -> bytes:
+        """Link all of a module's carried kernels into one payload."""
+        raise NotImplementedError
 
     def generate(self, functions: IRModule, target: Target, level: str) -> DeviceCode:
         """Compile one kernel's lowered device functions."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import pickle
 import signal
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from .. import resources
+from ..backends.base import CarriedKernel
 from ..cache import Cache, make_key
 from ..errors import BuildError
 from ..files import shown
@@ -120,6 +122,24 @@ def _compile(
             yield CompiledModule(request, plan, codes, compiled)
 
 
+def _with_bundles(module: CompiledModule, cache: Cache) -> CompiledModule:
+    bundles = {}
+    for backend in module.request.backends:
+        if backend.is_carried(module.request.platform):
+            kernels = [
+                CarriedKernel(
+                    unit.kernel,
+                    unit.entry_symbol(""),
+                    unit.context_symbol(""),
+                    module.codes[unit.key].host_object,
+                )
+                for unit in module.plan.units
+                if unit.target == backend.name
+            ]
+            bundles[backend.name] = backend.bundle(kernels, cache)
+    return dataclasses.replace(module, bundles=bundles)
+
+
 def compile_modules(
     requests: Sequence[Request], cache: Cache, jobs: int, progress: Progress
 ) -> list[CompiledModule]:
@@ -129,7 +149,7 @@ def compile_modules(
         for module in _compile(batch, cache, jobs, progress):
             modules[module.request] = module
             cache.put(keys[module.request], module.plan)
-    return [modules[request] for request in requests]
+    return [_with_bundles(modules[request], cache) for request in requests]
 
 
 def find_inputs(requests: Sequence[Request], cache: Cache, progress: Progress) -> list[Inputs]:

@@ -64,7 +64,7 @@ def _generate(task: Task, request: Request) -> tuple[Lowered, DeviceCode | None,
                 func,
                 task.candidate.definition.callees,
                 target,
-                is_gpu=backend.is_gpu,
+                backend=backend,
                 device_suffix=f"_{backend.name}" if request.renames_device_functions else "",
             )
             if lowered.device is None:
@@ -76,7 +76,9 @@ def _generate(task: Task, request: Request) -> tuple[Lowered, DeviceCode | None,
 
 
 def _compile(task: Task, request: Request) -> Code:
-    unit, prefix, host = task.unit, request.symbol_prefix, task.level.target.host
+    unit, backend = task.unit, task.level.backend
+    host = backend.lowering_target(task.level.target).host
+    prefix = "" if backend.is_carried(request.platform) else request.symbol_prefix
     lowered, device, is_tuned = _generate(task, request)
     entry = f"__tvm_ffi_{ascii_name(unit.kernel)}"
     ir = host_object.clean(
@@ -87,7 +89,7 @@ def _compile(task: Task, request: Request) -> Code:
     if request.listings:
         scripts = [module.script() for module in (lowered.host, lowered.device) if module is not None]
         listings = {"tir.py": "\n\n".join(scripts).encode(), "host.ll": ir.encode()}
-        listings.update(device.listings if device else {})
+        listings.update(device.listings if device else host_object.listings(ir, dict(host.attrs)))
     return Code(
         host_object=host_object.emit(ir, dict(host.attrs), names, prefix),
         host_digest=hashlib.sha256(host_object.without_metadata(ir).encode()).hexdigest(),

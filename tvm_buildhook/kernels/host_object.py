@@ -47,6 +47,8 @@ def emit(ir: str, target: dict[str, Any], names: dict[str, str], prefix: str) ->
             variable.name = f"{prefix}tbh_slot_{variable.name[2:]}"
     for function in module.functions:
         if function.is_declaration:
+            if function.name.startswith("TVMFFI") and target["mtriple"].startswith("hexagon"):
+                function.name = f"tbh_hexagon_{function.name}"  # a DSP has no tvm-ffi: the runtime stands in
             continue
         function.storage_class = "default"
         if function.name in names:
@@ -57,8 +59,20 @@ def emit(ir: str, target: dict[str, Any], names: dict[str, str], prefix: str) ->
             # Above all the float16 helpers: each object's are compiled for its own CPU level, and of
             # several weak ones the linker would keep the first that it meets.
             function.linkage = "internal"
-    machine = _target_machine(target["mtriple"], target.get("mcpu", ""), ",".join(target.get("mattr", ())))
-    return bytes(machine.emit_object(module))
+    return bytes(_machine_of(target).emit_object(module))
+
+
+def _machine_of(target: dict[str, Any]) -> Any:
+    return _target_machine(target["mtriple"], target.get("mcpu", ""), ",".join(target.get("mattr", ())))
+
+
+def listings(ir: str, target: dict[str, Any]) -> dict[str, bytes]:
+    """Give cleaned IR in its other forms, by file suffix. Emitting changes a module, so each has its own."""
+    return {
+        "host.bc": llvm.parse_assembly(ir).as_bitcode(),
+        "host.s": _machine_of(target).emit_assembly(llvm.parse_assembly(ir)).encode(),
+        "host.o": _machine_of(target).emit_object(llvm.parse_assembly(ir)),
+    }
 
 
 def without_metadata(ir: str) -> str:

@@ -10,6 +10,7 @@ from tvm import tirx
 from tvm.target import Target
 from tvm.tirx.build import split_host_device_mods
 
+from ..backends.base import Backend
 from ..errors import BuildError
 from . import passes
 from .styles import check_runs_on_device
@@ -27,10 +28,11 @@ def lower(
     callees: Mapping[tvm.ir.GlobalVar, tirx.PrimFunc],
     target: Target,
     *,
-    is_gpu: bool,
+    backend: Backend,
     device_suffix: str = "",
 ) -> Lowered:
-    if is_gpu:
+    config, target = backend.pass_config(target), backend.lowering_target(target)
+    if backend.is_gpu:
         check_runs_on_device(func)
     else:
         func = passes.guard_division(func)
@@ -38,13 +40,13 @@ def lower(
     functions = {var: callee.without_attr("target") for var, callee in callees.items()}
     functions[tvm.ir.GlobalVar(name)] = func.without_attr("target").with_attr("global_symbol", name)
     pipeline, finalize_host, finalize_device = tirx.get_tir_pipeline(_pipeline_of(func))
-    with target:
+    with target, tvm.transform.PassContext(config=config):
         module = pipeline(tirx.transform.BindTarget(target)(tvm.IRModule(functions)))
         if device_suffix:
             module = passes.suffix_device_functions(module, device_suffix)
         host, devices = split_host_device_mods(module)
-        host = finalize_host()(passes.accept_any_alignment(host))
-        if not is_gpu:
+        host = finalize_host()(passes.accept_any_alignment(backend.mend(host)))
+        if not backend.is_gpu:
             return Lowered(host, None)
         if not devices:
             raise BuildError("it launches nothing on the device")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -116,6 +116,7 @@ class CompiledModule:
     plan: Plan
     codes: Mapping[str, Code]  # by the unit's key
     compiled: int  # how many units were not in the cache
+    bundles: Mapping[str, bytes] = field(default_factory=dict)  # the payload of each carried target
 
 
 # The worker's messages. It also sends each module's Plan, and a BuildError if it fails.

@@ -16,7 +16,7 @@ from ..kernels.model import Code, CompiledModule, Parameter, Request, Unit
 @dataclass(frozen=True)
 class Variant:
     unit: Unit
-    host: Unit  # whose host object it runs: its own, or that of a level with the same host code
+    host: Unit | None  # whose host object it runs: its own, or another level's. A carried variant has none.
     module_index: int | None  # of its device module, in the blob
     alignment: int
     tuned: bool
@@ -80,13 +80,19 @@ def _share_host_code(units: Iterable[Unit], codes: Mapping[str, Code]) -> list[l
 
 def arrange(compiled: CompiledModule, constants: tuple[Constant, ...]) -> Contents:
     codes = compiled.codes
-    kernels, modules, objects = [], [], {}
+    kernels, objects = [], {}
+    modules = [Module(target, payload) for target, payload in compiled.bundles.items()]
+    bundle_index = {module.kind: index for index, module in enumerate(modules, 1)}
     for name, of_kernel in itertools.groupby(compiled.plan.units, lambda unit: unit.kernel):
         all_units, routes = list(of_kernel), {}
         for backend in compiled.request.backends:
             units = [unit for unit in all_units if unit.target == backend.name]
             variants = {}
             for group in _share_host_code(units, codes):
+                if backend.name in bundle_index:
+                    (unit,) = group
+                    variants[unit] = Variant(unit, None, bundle_index[backend.name], 1, codes[unit.key].tuned)
+                    continue
                 payloads = {unit.level: payload for unit in group if (payload := codes[unit.key].payload)}
                 if payloads:
                     modules.append(Module(backend.name, backend.merge(payloads, units[-1].level)))

@@ -76,8 +76,9 @@ class _Writer:
     def route(self, kernel: Kernel, backend: Backend, prefix: str, chosen: str) -> str:
         variants, rows = kernel.routes[backend], []
         for variant in variants:
-            entry, signature = variant.host.entry_symbol(prefix), variant.unit.signature
-            if variant.host == variant.unit:
+            entry = variant.host.entry_symbol(prefix) if variant.host else "NULL"
+            signature = variant.unit.signature
+            if variant.host and variant.host == variant.unit:
                 context = f"{{{c_string(backend.name)}, {variant.module_index}}}"
                 pointer = self.array("TbhContext", [context] if variant.module_index else [])
                 self.lines.append(f"TBH_HIDDEN TBH_PACKED({entry});")
