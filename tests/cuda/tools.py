@@ -3,9 +3,10 @@
 import re
 import shutil
 import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
+
+from support import Project
 
 CUDA_INCLUDE = Path(
     metadata.distribution("nvidia-cuda-runtime-cu12").locate_file("nvidia/cuda_runtime/include")
@@ -27,8 +28,4 @@ def images_in(fatbin):
 
 
 def build_gpu_wheel(folder):
-    project = shutil.copytree(PROJECT, folder / "project")
-    command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
-    subprocess.run([*command, "--outdir", folder, project], check=True)
-    (wheel,) = folder.glob("*.whl")
-    return wheel
+    return Project(shutil.copytree(PROJECT, folder / "project")).wheel()
