@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from blob.tools import ADD, DEVICE_MODULES, mutate
+from blob.tools import ADD, DEVICE_MODULES, build_with_tvm, mutate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,24 +18,6 @@ from tvm_buildhook.blob.layout import build_blob
 from tvm_buildhook.errors import BuildError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
-
-
-def build_with_tvm(kind):
-    import tvm
-    from tvm.script import tirx as T
-
-    @T.prim_func(s_tir=True)
-    def add(a: T.handle, b: T.handle, c: T.handle):
-        n = T.int32()
-        x = T.match_buffer(a, (n,), "float32")
-        y = T.match_buffer(b, (n,), "float32")
-        z = T.match_buffer(c, (n,), "float32")
-        for block in T.thread_binding(n // 64, "blockIdx.x"):
-            for thread in T.thread_binding(64, "threadIdx.x"):
-                z[block * 64 + thread] = x[block * 64 + thread] + y[block * 64 + thread]
-
-    target = {"kind": "cuda", "arch": "sm_80"} if kind == "cuda" else {"kind": kind}
-    return tvm.tirx.build(add, tvm.target.Target(target, host="llvm"))
 
 
 def packed_by_tvm(module):

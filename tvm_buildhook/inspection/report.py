@@ -1,0 +1,144 @@
+"""Checks each library's blob and manifest, and describes them as `--json` prints them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from ..backends import BACKENDS
+from ..blob import wire
+from ..blob.constants import dtype_name
+from ..blob.format import StoredModule, read_functions, read_modules
+from ..blob.layout import CONSTANTS_KIND, read_constant_table
+from ..errors import BuildError
+from ..package.manifest import read_manifest
+from .extract import Payload
+from .libraries import Library, blaming
+
+MAX_MANIFEST = 16 << 20
+MAX_REPORT = 32 << 20  # as JSON
+
+# What is taken from a manifest. A list stands for any number of its item, and a tuple for a choice of types.
+_MANIFEST = {
+    "module": str,
+    "generator": str,
+    "runtime": str,
+    "triple": str,
+    "targets": {str: [str]},
+    "kernels": [
+        {
+            "name": str,
+            "parameters": [
+                {"name": str, "kind": str, "dtype": (str, type(None)), "shape": [(int, str)], "written": bool}
+            ],
+            "variants": [{"target": str, "level": str, "module": (int, type(None)), "tuned": bool}],
+        }
+    ],
+}
+
+
+def describe(libraries: Sequence[Library]) -> tuple[list[dict[str, Any]], list[Payload]]:
+    describer = _Describer()
+    reports = []
+    for library in libraries:
+        with blaming(library.where):
+            reports.append(describer.library(library))
+    return reports, describer.payloads
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self.payloads: list[Payload] = []
+        self._room = MAX_REPORT
+
+    def library(self, library: Library) -> dict[str, Any]:
+        modules = read_modules(library.blob)
+        declared = self._keep(_read_declarations(library.manifest, len(modules)))
+        stem = declared["module"] or library.prefix + PurePosixPath(library.file).name.partition(".")[0]
+        return {
+            "file": library.file,
+            "size": library.size,
+            "prefix": library.prefix,
+            **declared,
+            "constants": [
+                constant
+                for module in modules
+                if module.kind == CONSTANTS_KIND
+                for constant in self._keep(_constants(module))
+            ],
+            "blob_size": 8 + wire.Reader(library.blob, "blob").u64(),
+            "modules": [self._keep(self._module(module, stem)) for module in modules],
+        }
+
+    def _module(self, module: StoredModule, stem: str) -> dict[str, Any]:
+        functions: list[str] = []
+        files: Sequence[tuple[str, memoryview]] = ()
+        if module.kind in BACKENDS and module.kind != "cpu":
+            with blaming(f"module {module.index} ({module.kind})"):
+                functions = [function.name for function in read_functions(module.payload)]
+                files = BACKENDS[module.kind]().extract(module.payload)
+        elif module.payload and module.kind != CONSTANTS_KIND:
+            files = [(f"{module.kind}.bin", module.payload)]
+        self.payloads += [Payload(stem, module.index, name, data) for name, data in files]
+        return {
+            "index": module.index,
+            "kind": module.kind,
+            "size": len(module.payload),
+            "imports": module.imports,
+            "functions": functions,
+            "files": [{"name": name, "size": len(data)} for name, data in files],
+        }
+
+    def _keep(self, part: Any) -> Any:
+        """Each part of a report is bounded by its reader. This bounds their sum."""
+        self._room -= len(json.dumps(part))
+        if self._room < 0:
+            raise BuildError(f"its description passes the limit of {MAX_REPORT >> 20} MiB")
+        return part
+
+
+def _constants(module: StoredModule) -> list[dict[str, Any]]:
+    constants = []
+    for entry in read_constant_table(module.payload):
+        if (dtype := dtype_name(entry.dlpack)) is None:
+            raise BuildError(f"damaged table of constants: {entry.name!r} has the dtype {entry.dlpack}")
+        constants.append(
+            {
+                "name": entry.name,
+                "dtype": dtype,
+                "shape": entry.shape,
+                "size": entry.nbytes,
+                "offset": module.offset + entry.offset,
+            }
+        )
+    return constants
+
+
+def _read_declarations(data: memoryview | None, module_count: int) -> dict[str, Any]:
+    if data is None:
+        return dict.fromkeys(_MANIFEST)
+    if (size := wire.Reader(data, "manifest").u64()) > MAX_MANIFEST:
+        raise BuildError(
+            f"the manifest is damaged: it claims {size:,} bytes, over the limit of {MAX_MANIFEST:,}"
+        )
+    declared: dict[str, Any] = _conform(read_manifest(data), _MANIFEST, "")
+    for kernel in declared["kernels"]:
+        if not all(0 <= (variant["module"] or 0) < module_count for variant in kernel["variants"]):
+            raise BuildError(
+                f"the manifest is damaged: {kernel['name']!r} is in a module that the blob lacks"
+            )
+    return declared
+
+
+def _conform(value: Any, form: Any, key: str) -> Any:
+    """Give the parts of `value` that `form` names, each checked."""
+    if isinstance(form, dict) and isinstance(value, dict):
+        fields = dict.fromkeys(value, form[str]) if str in form else form
+        return {name: _conform(value.get(name), part, name) for name, part in fields.items()}
+    if isinstance(form, list) and isinstance(value, list):
+        return [_conform(item, form[0], key) for item in value]
+    if isinstance(form, (type, tuple)) and isinstance(value, form):
+        return value
+    raise BuildError(f"the manifest is damaged: {key!r} is missing or of the wrong type")

@@ -1,0 +1,86 @@
+"""Lays out a report for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..progress import count, format_size
+
+_MAX_COLUMN = 40  # one long name does not widen every row
+_MAX_DEPTH = 8
+
+
+def printable(text: str) -> str:
+    """Keep a name from the input from steering the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def render(reports: Sequence[dict[str, Any]], extracted: Sequence[str] | None) -> str:
+    blocks = [list(_library(report)) for report in reports]
+    if extracted is not None:
+        blocks.append([f"Extracted {count(len(extracted), 'file')}", *(f"  {path}" for path in extracted)])
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+
+
+def _library(report: dict[str, Any]) -> Iterator[str]:
+    facts = [("prefix", report["prefix"])] if report["prefix"] else []
+    if report["module"] is None:
+        facts.append(("built by", "another tool: there is no manifest, so its kernels are unknown"))
+    else:
+        targets = [
+            target if levels == [target] else f"{target} ({', '.join(levels)})"
+            for target, levels in report["targets"].items()
+        ]
+        facts += [
+            ("module", report["module"]),
+            ("platform", report["triple"]),
+            ("runtime", report["runtime"]),
+            ("targets", ", ".join(targets)),
+            ("built by", report["generator"]),
+        ]
+    yield f"{report['file']} ({format_size(report['size'])})"
+    yield from _columns(facts)
+    if report["kernels"]:
+        yield from ("", "Kernels (* is written)")
+        for kernel in report["kernels"]:
+            yield f"  {kernel['name']}({', '.join(map(_parameter, kernel['parameters']))})"
+            yield f"      {', '.join(_routes(kernel['variants']))}"
+    if report["constants"]:
+        yield from ("", "Constants")
+        yield from _columns([(c["name"], _tensor(c), format_size(c["size"])) for c in report["constants"]])
+    yield from ("", f"Modules (a blob of {format_size(report['blob_size'])})")
+    yield from _columns(list(_tree(report["modules"])))
+
+
+def _tensor(entry: dict[str, Any]) -> str:
+    return f"{entry['dtype']}[{', '.join(map(str, entry['shape']))}]"
+
+
+def _parameter(parameter: dict[str, Any]) -> str:
+    kind = _tensor(parameter) if parameter["kind"] == "tensor" else parameter["dtype"] or "handle"
+    return f"{parameter['name']}{'*' * parameter['written']}: {kind}"
+
+
+def _routes(variants: Sequence[dict[str, Any]]) -> Iterator[str]:
+    tuned = {variant["target"] for variant in variants if variant["tuned"]}
+    for target in dict.fromkeys(variant["target"] for variant in variants):
+        yield f"{target} (tuned)" if target in tuned else target
+
+
+def _tree(modules: Sequence[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+    """Indent each module under its importer. TVM's order is depth first already."""
+    depths: dict[int, int] = {}
+    for module in modules:
+        depth = depths.get(module["index"], 0)
+        depths.update(dict.fromkeys(module["imports"], min(depth + 1, _MAX_DEPTH)))
+        size = format_size(module["size"]) if module["size"] else ""
+        yield str(module["index"]), "  " * depth + module["kind"], size, ", ".join(module["functions"])
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [min(max(map(len, column)), _MAX_COLUMN) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "".join(f"  {cell:{width}}" for cell, width in zip(row, widths, strict=True)).rstrip()
