@@ -14,14 +14,17 @@ def x86(level="x86-64-v3"):
     return tvm.target.Target({"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": level})
 
 
-def build(func, target=None):
+def build(func, target=None, compile_for=None):
     target = target or x86()
-    return tvm.tirx.build(schedule(func, target), target).main
+    return _compile(schedule(func, target), compile_for or target)
 
 
 def build_as_written(func):
-    with tvm.transform.PassContext(opt_level=0):
-        return tvm.tirx.build(func, {"kind": "llvm", "opt-level": 0}).main
+    return _compile(func, {"kind": "llvm", "opt-level": 0})
+
+
+def _compile(func, target):
+    return tvm.tirx.build(func.with_attr("global_symbol", "main"), target).main
 
 
 def kernel(operator, shapes, dtype="float32"):
@@ -74,9 +77,9 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(got, want)
 
 
-def check(func, sizes=(None,), target=None):
+def check(func, sizes=(None,), target=None, compile_for=None):
     """Compare the scheduled kernel with the one as written, for each set of dynamic sizes."""
-    scheduled, written = build(func, target), build_as_written(func)
+    scheduled, written = build(func, target, compile_for), build_as_written(func)
     for each in sizes:
         arrays = arguments(func, each)
         assert_same(run(scheduled, arrays), run(written, arrays))

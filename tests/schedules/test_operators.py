@@ -1,9 +1,8 @@
 """topi's operators give the same results with the default schedule as they do as written."""
 
 import pytest
-from tvm import te, topi
-
 from schedules.harness import check, kernel
+from tvm import te, topi
 
 nn = topi.nn
 
@@ -31,6 +30,18 @@ def pool(kind):
 def two_results(x):
     shared = topi.exp(x)
     return [shared + 1.0, topi.sum(shared, 1)]
+
+
+def masked_twice(x):
+    mask = topi.greater(x, 0.0)
+    return [topi.where(mask, x, x * 2.0), topi.any(mask, 0)]
+
+
+def turned(x):
+    """Temporaries of one size, each last read by the statement that writes the next, in another order."""
+    for _ in range(3):
+        x = topi.transpose(x) * 0.5 + x
+    return x
 
 
 STATIC = {
@@ -67,6 +78,8 @@ STATIC = {
     "max of triples": (lambda x: topi.max(x, 1), [(101, 3)]),
     "min": (lambda x: topi.min(x, 1), [(5, 333)], "uint8"),
     "product": (lambda x: topi.prod(x, 1), [(5, 37)], "float64"),
+    "mask used twice": (masked_twice, [(9, 64)]),
+    "square, turned": (turned, [(32, 32)]),
     "any": (lambda x: topi.any(x, 0), [(2, 99)], "bool"),
     "all": (lambda x: topi.all(topi.less(x, 1.97), 1), [(20, 99)]),
     "argmax": (lambda x: topi.argmax(x * x, 1), [(9, 51)]),
@@ -99,7 +112,7 @@ STATIC = {
     "conv2d, strided": (lambda x, w: nn.conv2d_nchw(x, w, 2, 0, 1), [(1, 130, 9, 11), (7, 130, 3, 3)]),
     "conv2d, channels last": (lambda x, w: nn.conv2d_nhwc(x, w, 1, 1, 1), [(2, 7, 9, 5), (3, 3, 5, 19)]),
     "conv2d, grouped": (lambda x, w: nn.group_conv2d_nchw(x, w, 1, 1, 1, 2), [(1, 4, 6, 19), (6, 2, 3, 3)]),
-    "conv2d, depthwise": (lambda x, w: nn.depthwise_conv2d_nchw(x, w, 1, 1, 1), [(1, 3, 9, 21), (3, 1, 3, 3)]),
+    "depthwise": (lambda x, w: nn.depthwise_conv2d_nchw(x, w, 1, 1, 1), [(1, 3, 9, 21), (3, 1, 3, 3)]),
 }  # fmt: skip
 
 
@@ -123,18 +136,9 @@ DYNAMIC = {
     "batch matmul": (nn.batch_matmul, "2nk 2mk", "int64"),
     "fixed weights": (nn.dense, "n9 79", "int64"),
 }
-SIZES = [
-    dict(zip("nmk", sizes, strict=True))
-    for sizes in [
-        (1, 1, 1),
-        (3, 7, 2),
-        (6, 16, 8),
-        (1, 9001, 33),
-        (9001, 1, 33),
-        (5, 47, 1100),
-        (301, 517, 19),
-    ]
-]
+SMALL = [(1, 1, 1), (3, 7, 2), (6, 16, 8)]
+THREADED = [(1, 9001, 33), (9001, 1, 33), (5, 147, 1100), (301, 517, 19)]
+SIZES = [dict(zip("nmk", sizes, strict=True)) for sizes in SMALL + THREADED]
 
 
 @pytest.mark.parametrize("name", DYNAMIC)

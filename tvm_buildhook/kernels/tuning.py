@@ -30,6 +30,8 @@ FILES = ("database_workload.json", "database_tuning_record.json")
 
 # MetaSchedule records a candidate that failed to build or to run as taking 1e10 seconds.
 _FAILED = 1e9
+# Of LLVM's features, those that a tensor intrinsic could need. Most others only describe a processor's speed.
+_VECTOR_FEATURE = re.compile(r"ss+e|avx|amx|fma|f16c|gfni|neon|dotprod|i8mm|bf16|fullfp16|sve|sme|hvx")
 _T = TypeVar("_T")
 
 
@@ -154,7 +156,7 @@ def _capability(attrs: Any) -> int:
 
 def _features(target: Target) -> set[str]:
     named = {str(feature)[1:] for feature in target.attrs.get("mattr", []) if feature.startswith("+")}
-    return named | {str(feature) for feature in llvm_get_cpu_features(target)}
+    return set(filter(_VECTOR_FEATURE.match, named | set(map(str, llvm_get_cpu_features(target)))))
 
 
 def _with_block_names(func: PrimFunc, workload: PrimFunc) -> PrimFunc:

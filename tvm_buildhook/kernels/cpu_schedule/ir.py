@@ -130,10 +130,11 @@ def unravel(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
     return [flat, *reversed(coordinates)] if extents else []
 
 
-def seq(*stmts: Stmt | None) -> Stmt:
-    flat = []
+def seq(*stmts: Stmt) -> Stmt:
+    """The statements in turn. With none, a statement that does nothing."""
+    flat: list[Stmt] = []
     for stmt in stmts:
-        if stmt is not None:
+        if not (isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)):
             flat.extend(stmt.seq if isinstance(stmt, tirx.SeqStmt) else [stmt])
     if len(flat) > 1:
         return tirx.SeqStmt(flat)

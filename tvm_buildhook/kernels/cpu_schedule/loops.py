@@ -44,14 +44,14 @@ class Writer:
     def whole(self, extent: Expr | int) -> Span:
         return self.index(0), self.index(extent)
 
-    def loop(self, extent: Expr | int, body: Callable[[Expr], Stmt], kind: str = "serial") -> Stmt | None:
+    def loop(self, extent: Expr | int, body: Callable[[Expr], Stmt], kind: str = "serial") -> Stmt:
         extent = self.index(extent)
         if (count := constant(extent)) is not None and count <= 1:
-            return body(self.index(0)) if count == 1 else None
+            return body(self.index(0)) if count == 1 else seq()
         var = tirx.Var("i", self.machine.index)
-        return tirx.For(var, self.index(0), extent, tirx.ForKind[kind.upper()], seq(body(var)))
+        return tirx.For(var, self.index(0), extent, tirx.ForKind[kind.upper()], body(var))
 
-    def nest(self, spans: Sequence[Span], body: Callable[[list[Expr]], Stmt]) -> Stmt | None:
+    def nest(self, spans: Sequence[Span], body: Callable[[list[Expr]], Stmt]) -> Stmt:
         if not spans:
             return body([])
         start, length = spans[0]

@@ -213,7 +213,7 @@ class _Tiling:
                 }
                 return seq(*stmts, single(j, point))
 
-            return seq(writer.loop(count, column))
+            return writer.loop(count, column)
 
         contiguous = all(access(load, last.var) is not Access.STRIDED for load in loads(formulas))
         if (

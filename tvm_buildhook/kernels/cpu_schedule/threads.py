@@ -36,7 +36,7 @@ def share(
     """
 
     def serial() -> Stmt:
-        return seq(body([writer.whole(extent) for extent in extents]))
+        return body([writer.whole(extent) for extent in extents])
 
     if writer.machine.hexagon or not extents:
         return serial()
