@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,18 @@ def _delegate(
     hook: Callable[..., Any], given: ConfigSettings, *arguments: Any, **options: Any
 ) -> tuple[Any, BackendCall]:
     theirs = {key: value for key, value in (given or {}).items() if key in _SETUPTOOLS_SETTINGS}
-    if not Path("setup.py").exists():
-        load_modules(Path.cwd())  # so that a fault in the file is ours to word, not setuptools'
+    _check_pyproject()
     _require_plug_in()
     with backend_call(_ours(given)) as call:
         return hook(*arguments, config_settings=theirs, **options), call
+
+
+def _check_pyproject() -> None:
+    """Find the faults of the file before setuptools meets them, and gives a traceback."""
+    pyproject = Path("pyproject.toml")
+    load_modules(Path.cwd())
+    if pyproject.is_file() and pyproject.read_bytes().startswith(codecs.BOM_UTF8):
+        raise BuildError("pyproject.toml: setuptools cannot read a byte order mark: save it as plain UTF-8")
 
 
 def _require_plug_in() -> None:

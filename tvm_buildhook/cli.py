@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -23,20 +24,12 @@ def _settings(pairs: Sequence[str]) -> dict[str, str | list[str]]:
 
 
 def _build(options: argparse.Namespace) -> None:
-    from .config import load_modules, no_modules
+    from .config import load_project
     from .pipeline import build_modules
     from .settings import read_settings
 
     root, settings = options.folder.resolve(), read_settings(_settings(options.settings))
-    if not any((root / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise BuildError(f"{options.folder}: there is no pyproject.toml or setup.py here")
-    declared = None
-    if (root / "setup.py").is_file():
-        from .setuptools_commands import read_setup_script
-
-        declared = read_setup_script(root)
-    if not (modules := load_modules(root, declared)):
-        raise no_modules(root)
+    modules = load_project(root)
     output = (options.output or root / "build" / "modules").absolute()
     nearest = next(folder for folder in (output, *output.parents) if folder.is_dir())
     # Nothing reaches the output until every module is whole.
@@ -88,6 +81,18 @@ def _cache(options: argparse.Namespace) -> None:
     print(f"{cache.folder}: {format_size(cache.size())} of at most {format_size(cache.limit)}")
 
 
+def _init(options: argparse.Namespace) -> None:
+    from .scaffold import write_project
+
+    print(write_project(options.folder, options.name, "cmake" if options.cmake else "backend"))
+
+
+def _schema(options: argparse.Namespace) -> None:
+    from .schema import get_schema
+
+    print(json.dumps(get_schema(), indent=2))
+
+
 def _cmake_dir(options: argparse.Namespace) -> None:
     print(resources.folder("cmake"))
 
@@ -109,6 +114,11 @@ def _parser() -> argparse.ArgumentParser:
         subparser.add_argument(
             "-C", dest="settings", metavar="KEY=VALUE", action="append", default=[], help=text
         )
+
+    init = command("init", _init, "Write a new project that builds.")
+    init.add_argument("folder", metavar="DIR", type=Path)
+    init.add_argument("--name", help="the project's name; default: the folder's")
+    init.add_argument("--cmake", action="store_true", help="build with CMake and scikit-build-core")
 
     build = command("build", _build, "Build a project's modules without making a wheel.")
     build.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(), help="the project")
@@ -132,6 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("action", choices=("info", "clear"), nargs="?", default="info")
     add_settings(cache)
 
+    command("schema", _schema, "Print the JSON schema of [tool.tvm-buildhook].")
     command("cmake-dir", _cmake_dir, "Print the value for -DTVMBuildHook_DIR.")
     return parser
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import keyword
 import os
+import runpy
 import sys
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -199,3 +200,29 @@ def no_modules(root: Path) -> BuildError:
         f"{root / 'pyproject.toml'}: no module is declared "
         f"(add a [[tool.{TABLE}.modules]] table with a name and sources)"
     )
+
+
+def _read_setup_script(root: Path) -> object:
+    """Give the `tvm_modules` that setup.py passes to setup(), building nothing."""
+    from unittest import mock
+
+    passed: dict[str, object] = {}
+    previous = Path.cwd()
+    os.chdir(root)
+    try:
+        with mock.patch("setuptools.setup", passed.update), mock.patch("sys.argv", ["setup.py"]):
+            runpy.run_path("setup.py", run_name="__main__")
+    finally:
+        os.chdir(previous)
+    return passed.get("tvm_modules")
+
+
+def load_project(root: Path) -> tuple[ModuleConfig, ...]:
+    """Give a project's modules outside setuptools. There must be one."""
+    has_script = (root / "setup.py").is_file()
+    if not has_script and not (root / "pyproject.toml").is_file():
+        raise BuildError(f"{root}: there is no pyproject.toml or setup.py here")
+    modules = load_modules(root, _read_setup_script(root) if has_script else None)
+    if not modules:
+        raise no_modules(root)
+    return modules

@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .errors import BuildError
-
-
-def _matches(root: Path, pattern: str) -> list[Path]:
-    if (root / pattern).is_file():  # first, since a real name may hold [ or *
-        return [root / pattern]
-    found = (root / name for name in sorted(glob.glob(pattern, root_dir=root, recursive=True)))  # noqa: PTH207
-    return [path for path in found if path.is_file() and "__pycache__" not in Path(path).parts]
+from .inputs import matches
 
 
 def expand(root: Path, patterns: Iterable[str], where: str) -> tuple[Path, ...]:
     """Give the files that names and globs stand for, each once. Each pattern must match one."""
     files: dict[Path, Path] = {}
     for pattern in patterns:
-        matches = _matches(root, pattern)
-        if not matches and (root / pattern).is_dir():
+        found = matches(root, pattern)
+        if not found and (root / pattern).is_dir():
             raise BuildError(f'{where}: "{pattern}" is a folder (name its files, or use a glob)')
-        if not matches:
+        if not found:
             hint = " (separate folders with /)" if "\\" in pattern else ""
             raise BuildError(f'{where}: no file matches "{pattern}" in {root}{hint}')
-        for path in matches:
+        for path in found:
             files.setdefault(path.resolve(), Path(os.path.normpath(path)))
     return tuple(files.values())
 

@@ -1,14 +1,19 @@
-"""What a module's sources looked at while they ran, and whether it is still the same."""
+"""What a module's sources looked at while they ran, and whether it is still the same.
+
+Editable installs carry a copy of this file, so it imports only the standard library.
+"""
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["content", "listing", "presence", "variable", "location"]
+Kind = Literal["content", "stamp", "configuration", "listing", "matches", "presence", "variable", "location"]
 
 
 def file_digest(path: Path) -> str:
@@ -19,12 +24,28 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def matches(root: Path, pattern: str) -> list[Path]:
+    """Give the files that a name or glob stands for."""
+    if (root / pattern).is_file():  # first, since a real name may hold [ or *
+        return [root / pattern]
+    names = sorted(glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+    return [root / name for name in names if (root / name).is_file() and "__pycache__" not in name]
+
+
 def observe(kind: Kind, name: str, root: Path) -> str | None:
     """Give what an input is now, or None if there is no such thing."""
     path = root / name
     try:
         if kind == "content":
             return file_digest(path) if path.is_file() else None
+        if kind == "stamp":  # for a file that is too large to read each time
+            status = path.stat()
+            return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        if kind == "configuration":  # our tables of a TOML file, and no other tool's
+            tables = re.split(rb"\n(?=\s*\[)", path.read_bytes())
+            return hashlib.sha256(b"".join(t.strip() for t in tables if b"buildhook" in t)).hexdigest()
+        if kind == "matches":
+            return ascii([str(match) for match in matches(root, name)])
         if kind == "listing":
             return ascii(sorted((entry.name, entry.is_dir()) for entry in path.iterdir()))
         if kind == "presence":

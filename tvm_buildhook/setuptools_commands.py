@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import runpy
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -75,6 +74,7 @@ def _wheel_command(base: Any, project: _Project, is_editable: bool) -> type:
 
         @reported
         def run(self) -> None:
+            from .editable import build_editable_files
             from .link.tag import wheel_tag
             from .package.wheel import add_files
             from .pipeline import build_modules
@@ -85,16 +85,18 @@ def _wheel_command(base: Any, project: _Project, is_editable: bool) -> type:
             if has_extensions:
                 _check_other_extensions(dist, settings)
             with _scratch(self) as (scratch, destination):
-                built = build_modules(project.root, project.modules, settings, scratch / "modules")
+                job = (project.root, project.modules, settings, scratch / "modules")
+                if is_editable:
+                    built, files = build_editable_files(dist.get_name(), *job)
+                else:
+                    built = build_modules(*job)
+                    files = {path: file for module in built for path, file in module.files.items()}
                 tag = wheel_tag(settings.platform, [module.library for module in built])
-                files = {path: file for module in built for path, file in module.files.items()}
                 super().run()
                 (base_wheel,) = scratch.glob("*.whl")
                 wheel = add_files(base_wheel, files, None if has_extensions else tag, destination)
-            dist.dist_files[:] = [
-                (kind, python, str(wheel) if Path(file).name == base_wheel.name else file)
-                for kind, python, file in dist.dist_files
-            ]
+            if not is_editable:
+                dist.dist_files[-1] = (*dist.dist_files[-1][:2], str(wheel))
 
     return WheelWithKernels
 
@@ -177,18 +179,3 @@ def attach(
 
     dist.get_command_class = get_command_class
     _guide_discovery(dist, project)
-
-
-def read_setup_script(root: Path) -> object:
-    """Give the `tvm_modules` that a project's setup.py passes to setup(), building nothing."""
-    from unittest import mock
-
-    passed: dict[str, object] = {}
-    previous = Path.cwd()
-    os.chdir(root)
-    try:
-        with mock.patch("setuptools.setup", passed.update), mock.patch("sys.argv", ["setup.py"]):
-            runpy.run_path("setup.py", run_name="__main__")
-    finally:
-        os.chdir(previous)
-    return passed.get("tvm_modules")

@@ -17,6 +17,11 @@ def library_path(module: str, platform: Platform) -> PurePosixPath:
     return PurePosixPath(f"{module.replace('.', '/')}.kernels{platform.library_suffix}")
 
 
+def support_module(module: str) -> str:
+    package, dot, stem = module.rpartition(".")
+    return f"{package}{dot}_{stem}_support"
+
+
 def _docstring(lines: list[str], indent: str) -> str:
     escaped = [line.replace("\\", "\\\\").replace('"', '\\"') for line in lines]
     return "\n".join(indent + line if line else "" for line in [f'"""{escaped[0]}', *escaped[1:], '"""'])
@@ -72,7 +77,7 @@ def write_python_files(contents: Contents) -> dict[PurePosixPath, str]:
     """Give the text of each file, by its path in a wheel."""
     module = contents.request.module.name
     package, _, stem = module.rpartition(".")
-    support = f"_{stem}_support"
+    support = support_module(module).rpartition(".")[2]
     targets = [backend.name for backend in contents.request.backends]
     library = library_path(module, contents.request.platform)
     head = [
