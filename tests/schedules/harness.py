@@ -1,5 +1,7 @@
 """Build a kernel with and without the default schedule, and run it on NumPy arrays."""
 
+import math
+
 import numpy as np
 import tvm
 import tvm_ffi
@@ -59,7 +61,9 @@ def run(compiled, arrays):
     for array in arrays:
         memory = np.full(array.nbytes + 2 * GUARD + 64, 0xFF, np.uint8)
         start = GUARD + -memory.ctypes.data % 64
-        copies.append(np.ndarray(array.shape, array.dtype, memory, start))
+        # NumPy's own strides for an empty array are not the ones that stock TVM insists on.
+        strides = [math.prod(array.shape[dim + 1 :]) * array.itemsize for dim in range(array.ndim)]
+        copies.append(np.ndarray(array.shape, array.dtype, memory, start, strides))
         copies[-1][...] = array
         guards += [memory[:start], memory[start + array.nbytes :]]
     compiled(*copies)

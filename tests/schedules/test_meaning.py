@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import tvm
 import tvm_ffi
 from schedules.harness import arguments, assert_same, build, build_as_written, check, kernel, run, x86
 from tvm import te, topi
@@ -32,6 +33,34 @@ def test_empty_inputs(operator, shapes, reference):
     for sizes in [(0, 40, 9), (40, 0, 9), (400, 400, 0), (0, 0, 0)]:
         *inputs, output = run(compiled, arguments(func, dict(zip("nmk", sizes, strict=True))))
         assert_same([output], [np.asarray(reference(*inputs))])
+
+
+def test_a_negative_extent_is_an_empty_loop():
+    def differences(x):
+        r = te.reduce_axis((0, m - 3))
+        return te.compute((n,), lambda i: te.sum(x[i, r + 3] - x[i, r], r))
+
+    func = kernel(differences, [(n, m)])
+    compiled = build(func)
+    for length in (0, 2, 3, 50):
+        x, total = run(compiled, arguments(func, {"n": 5, "m": length}))
+        assert_same([total], [(x[:, 3:] - x[:, :-3]).sum(1)])
+
+
+def test_a_load_that_select_guards_is_not_vectorized():
+    def shifted(x):
+        return te.compute((64,), lambda i: tvm.tirx.Select(i > 0, x[i - 1], 0.0))
+
+    func = kernel(shifted, [(64,)])
+    assert "T.vectorized" not in schedule(func, x86()).script()
+    check(func)
+
+
+def test_subscripts_that_need_64_bits_keep_them_on_hexagon():
+    def scrambled(x):
+        return te.compute((99,), lambda i: x[i.astype("int64") * tvm.tirx.const(2654435761, "int64") % 99])
+
+    check(kernel(scrambled, [(99,)], "int32"), target=tvm.target.Target("hexagon"), compile_for=x86())
 
 
 def two_outputs(x):

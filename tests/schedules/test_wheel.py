@@ -31,6 +31,7 @@ def as_a_user():
         ops.softmax(a, a)
         np.testing.assert_allclose(a, powers / powers.sum(1, keepdims=True), rtol=1e-5)
         digest.update(out.tobytes() + a.tobytes())
+    ops.softmax(np.empty((40, 0), "float32"), np.empty((40, 0), "float32"))
     print(digest.hexdigest())
 
 

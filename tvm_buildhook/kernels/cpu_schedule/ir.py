@@ -104,12 +104,15 @@ def widen(expr: Expr, index: str) -> Expr:
     """Do the arithmetic of a subscript in the type `index`. A cast around it would hide its stride."""
     if dtype(expr) == index:
         return expr
-    if isinstance(expr, tirx.IntImm):
+    if isinstance(expr, tirx.IntImm) and abs(expr.value) < 2 ** (8 * itemsize(index) - 1):
         return tirx.IntImm(index, expr.value)
     if dtype(expr) in ("int32", "int64") and not loads(expr):
         if isinstance(expr, tirx.Cast) and dtype(expr.value) == index:
             return expr.value
-        if isinstance(expr, (tirx.Add, tirx.Sub, tirx.Mul, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)):
+        # Only the first three give the same low bits when their operands lose their high ones.
+        if isinstance(expr, (tirx.Add, tirx.Sub, tirx.Mul)) or (
+            index == "int64" and isinstance(expr, (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max))
+        ):
             return type(expr)(widen(expr.a, index), widen(expr.b, index))
     return tirx.Cast(index, expr)
 

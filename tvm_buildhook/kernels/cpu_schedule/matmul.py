@@ -250,13 +250,9 @@ class _Tiling:
         def clear() -> Stmt:
             # Lanes past the edge are never stored, but stale subnormals in them would slow the others.
             zero = tirx.const(0, self.dtype)
-            return seq(
-                writer.loop(
-                    terms[1] * self.inner,
-                    lambda k: writer.vector(
-                        self.width, lambda j: writer.store(panel[k * self.width + j], zero)
-                    ),
-                )
+            return writer.loop(
+                terms[1] * self.inner,
+                lambda k: writer.vector(self.width, lambda j: writer.store(panel[k * self.width + j], zero)),
             )
 
         return seq(

@@ -117,12 +117,14 @@ def read(func: tirx.PrimFunc, index: str) -> Program | None:
     body, allocated = func.body, []
     if isinstance(body, s_tir.SBlockRealize) and not body.block.iter_vars and _plain(body):
         body, allocated = body.block.body, list(body.block.alloc_buffers)
+    sizes = [widen(n, index) for param in func.params if tirx.is_buffer_var(param) for n in param.shape]
     steps: list[Stage | Verbatim] = []
     for stmt in _statements(body):
         # These define names for the statements after them, perhaps second names for a buffer.
         if isinstance(stmt, (tirx.Bind, tirx.DeclBuffer, tirx.AllocBuffer)):
             return None
-        steps.extend(_stages(stmt, index, [], {}) or [Verbatim(stmt)])
+        found = _stages(stmt, index, [], {})
+        steps.extend([_clamped(stage, sizes) for stage in found] if found else [Verbatim(stmt)])
     ours = nodes([[step.output, *step.formulas] for step in steps if isinstance(step, Stage)], ir.Var)
     theirs = nodes([step.stmt for step in steps if isinstance(step, Verbatim)], ir.Var)
     used = [buffer for buffer in allocated if among(buffer, ours)]
@@ -134,6 +136,20 @@ def read(func: tirx.PrimFunc, index: str) -> Program | None:
         shared=tuple(buffer for buffer in used if among(buffer, theirs)),
         others=tuple(buffer for buffer in allocated if not among(buffer, used)),
     )
+
+
+def _clamped(stage: Stage, sizes: Sequence[Expr]) -> Stage:
+    """Raise to zero each extent that could be negative, such as `n - 1`. The `sizes` of arguments cannot."""
+
+    def natural(extent: Expr) -> bool:
+        if isinstance(extent, (tirx.Add, tirx.Mul)) and natural(extent.a) and natural(extent.b):
+            return True
+        return extent.value >= 0 if isinstance(extent, tirx.IntImm) else any(same(extent, n) for n in sizes)
+
+    def clamp(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+        return tuple(a if natural(a.extent) else Axis(a.var, tirx.max(a.extent, 0)) for a in axes)
+
+    return replace(stage, axes=clamp(stage.axes), reduced=clamp(stage.reduced))
 
 
 def _statements(stmt: Stmt) -> list[Stmt]:

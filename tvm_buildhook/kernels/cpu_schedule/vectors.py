@@ -38,6 +38,8 @@ def lanes(machine: Machine, formulas: Sequence[Expr], var: Var) -> int:
     # TVM's StorageRewrite fails on a buffer of booleans that is only ever stored to as vectors.
     if any(dtype(formula) == "bool" for formula in formulas):
         return 1
+    if any(_guards_a_load(select) for select in nodes(formulas, tirx.Select)):
+        return 1
     types = set()
     for load in loads(formulas):
         kind = access(load, var)
@@ -64,6 +66,14 @@ def lanes(machine: Machine, formulas: Sequence[Expr], var: Var) -> int:
         return machine.vector_bytes // min(sizes) if fits else 1
     # Fill a register with the narrowest type, unless the widest would then take more than four.
     return machine.vector_bytes // max(min(sizes), max(sizes) // 4)
+
+
+def _guards_a_load(select: Expr) -> bool:
+    """In scalar code TVM loads only on the chosen side, so kernels use `Select` to stay inside an array."""
+    guarded = loads([select.true_value, select.false_value])
+    if not loads(select.condition):
+        return bool(guarded)
+    return not all(isinstance(index, (ir.Var, tirx.IntImm)) for load in guarded for index in load.indices)
 
 
 def along_reduction(stage: Stage, machine: Machine) -> bool:
