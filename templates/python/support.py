@@ -195,6 +195,32 @@ class _Constants(Mapping[str, Constant]):
         return repr(dict(self))
 
 
+def _what_was_built(control: Callable[..., Any]) -> dict[str, Any]:
+    import json
+
+    manifest = json.loads(control("manifest"))
+    levels = manifest["targets"].get("cpu", [])
+    return {
+        "module": manifest["module"],
+        "runtime": manifest["runtime"],
+        "kernels": [kernel["name"] for kernel in manifest["kernels"]],
+        "targets": list(manifest["targets"]),
+        "levels": manifest["targets"],
+        "cpu_level": next((level for level in levels[::-1] if control("cpu_supports", level)), None),
+    }
+
+
+class TvmRuntime:
+    """The `runtime` of a module built with runtime = "tvm". Devices and tensors are TVM's."""
+
+    def __init__(self, control: Callable[..., Any]) -> None:
+        self._control = control
+
+    def info(self) -> dict[str, Any]:
+        """Say what was built, and which CPU level is in use."""
+        return _what_was_built(self._control)
+
+
 class Runtime:
     """The devices and constants of one module of kernels."""
 
@@ -222,7 +248,16 @@ class Runtime:
             import numpy
 
             dtype = numpy.dtype(dtype).name
-        tensor = self._control("empty", *self._device(device), tvm_ffi.dtype(str(dtype)), *sizes)
+        try:
+            tensor = self._control("empty", *self._device(device), tvm_ffi.dtype(str(dtype)), *sizes)
+        except RuntimeError as error:  # the driver has said what it found
+            import json
+
+            target = str(device).partition(":")[0]
+            levels = json.loads(self._control("manifest"))["targets"].get(target, [target])
+            if levels == [target]:
+                raise
+            raise RuntimeError(f"{error} (built for {', '.join(levels)})") from None
         return Tensor(tensor, self._control)
 
     def to_device(self, array: Any, device: str) -> Tensor:
@@ -258,32 +293,18 @@ class Runtime:
         "devices" has the description of each device that works, by name. "unavailable" says why each
         other target was passed over.
         """
-        import json
-
-        manifest = json.loads(self._control("manifest"))
-        levels = manifest["targets"].get("cpu", [])
-        cpu_level = next((level for level in levels[::-1] if self._control("cpu_supports", level)), None)
+        built = _what_was_built(self._control)
         devices: dict[str, str] = {}
         unavailable: dict[str, str] = {}
-        for target in manifest["targets"]:
-            if target == "cpu" and cpu_level is None:
+        for target, levels in built["levels"].items():
+            if target == "cpu" and built["cpu_level"] is None:
                 unavailable[target] = f"this processor has none of the levels built: {', '.join(levels)}"
                 continue
             try:
                 devices.update(self._describe(target))
             except (RuntimeError, ValueError, MemoryError) as error:
                 unavailable[target] = str(error)
-        return {
-            "module": manifest["module"],
-            "runtime": manifest["runtime"],
-            "kernels": [kernel["name"] for kernel in manifest["kernels"]],
-            "targets": list(manifest["targets"]),
-            "levels": manifest["targets"],
-            "cpu_level": cpu_level,
-            "threads": self._control("threads"),
-            "devices": devices,
-            "unavailable": unavailable,
-        }
+        return {**built, "threads": self._control("threads"), "devices": devices, "unavailable": unavailable}
 
     def _describe(self, target: str) -> Iterator[tuple[str, str]]:
         device_type, _ = self._device(target)
@@ -296,10 +317,29 @@ class Library:
     def __init__(self, module_file: str, name: str, targets: Sequence[str], constants: Sequence[str]) -> None:
         path = os.path.join(os.path.dirname(os.path.abspath(module_file)), name)  # noqa: PTH100, PTH118, PTH120
         try:
-            self._module = tvm_ffi.load_module(path)
-        except RuntimeError as error:
+            is_embedded = self._open(path)
+        except (RuntimeError, ImportError) as error:
             raise ImportError(f"cannot load the kernels in {path}: {error}", path=path) from None
-        self.runtime = Runtime(self.function("runtime"), targets, constants)
+        control = self.function("runtime")
+        self.runtime = Runtime(control, targets, constants) if is_embedded else TvmRuntime(control)
+
+    def _open(self, path: str) -> bool:
+        """Load the library. Python's TVM is imported only if it needs one and the process has none."""
+        try:
+            self._module = tvm_ffi.load_module(path)
+            return bool(self.function("runtime")("is_embedded"))
+        except RuntimeError as error:
+            kind = str(error).partition("ffi.Module.load_from_bytes.")[2]
+            if not kind and "TVM's runtime" not in str(error):
+                raise
+        needs = f"a TVM runtime that registers ffi.Module.load_from_bytes.{kind}" if kind else "TVM's runtime"
+        if "tvm" in modules:
+            raise ImportError(f'they were built with runtime = "tvm" and need {needs}, which this one is not')
+        try:
+            __import__("tvm")
+        except ImportError as error:
+            raise ImportError(f'they were built with runtime = "tvm" and need {needs} ({error})') from None
+        return self._open(path)
 
     def function(self, name: str) -> Callable[..., Any]:
         function: Callable[..., Any] = self._module.get_function(name)

@@ -2,6 +2,10 @@
  *
  *   ("manifest") -> str                        what was built, as JSON
  *   ("cpu_supports", level) -> bool
+ *   ("is_embedded") -> bool                    raises if TVM's runtime is needed and absent
+ *
+ * The rest are the embedded runtime's.
+ *
  *   ("threads") -> int
  *   ("device_count", device_type) -> int       raises what is missing
  *   ("describe", device_type, id) -> str
@@ -35,6 +39,7 @@ static int return_cpu_support(const TVMFFIAny* level, TVMFFIAny* result) {
   return return_integer(kTVMFFIBool, tbh_cpu_supports(name.text), result);
 }
 
+#if TBH_EMBEDDED
 static DLDevice device_in(const TVMFFIAny* args) {
   return (DLDevice){(DLDeviceType)args[0].v_int64, (int32_t)args[1].v_int64};
 }
@@ -64,12 +69,17 @@ static int return_device_code(const TVMFFIAny* target, int64_t index, TVMFFIAny*
   }
   return TVMFFIBytesFromByteArray(&(TVMFFIByteArray){(const char*)code.data, code.size}, result);
 }
+#endif
 
 TBH_PACKED(tbh_control) {
   (void)self;
 #define ASKED(name, count) (num_args == (count) + 1 && is_string(args, name))
   if (ASKED("manifest", 0)) return return_manifest(result);
   if (ASKED("cpu_supports", 1)) return return_cpu_support(&args[1], result);
+#if !TBH_EMBEDDED
+  if (ASKED("is_embedded", 0)) return require_tvm() ? -1 : return_integer(kTVMFFIBool, false, result);
+#else
+  if (ASKED("is_embedded", 0)) return return_integer(kTVMFFIBool, true, result);
   if (ASKED("threads", 0)) return return_integer(kTVMFFIInt, tbh_thread_count(), result);
   if (ASKED("device_count", 1)) return return_device_count(args[1].v_int64, result);
   if (ASKED("describe", 2)) return return_description(device_in(args + 1), result);
@@ -79,6 +89,7 @@ TBH_PACKED(tbh_control) {
   if (num_args >= 4 && is_string(args, "empty") && args[3].type_index == kTVMFFIDataType) {
     return make_empty(device_in(args + 1), args[3].v_dtype, args + 4, num_args - 4, result);
   }
+#endif
 #undef ASKED
   return tbh_raise("TypeError", "runtime(): unknown request, or the wrong arguments for it");
 }

@@ -1,5 +1,7 @@
 /* Sends a call to the variant for its tensors' device, and on the CPU for this processor. */
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cpu.h"
 #include "driver.h"
@@ -45,9 +47,27 @@ static int choose_for_processor(Call* call, const TbhRoute* route) {
                    route->levels[0]);
 }
 
+#if TBH_EMBEDDED
+/* Adds what was built to a driver's account of what it found, for a target that has levels. */
+static int mention_levels(const TbhRoute* route) {
+  if (strcmp(route->levels[0], route->target) == 0) return -1;
+  TVMFFIObjectHandle error = NULL;
+  TVMFFIErrorMoveFromRaised(&error);
+  const TVMFFIErrorCell* cell = object_body(error);
+  char kind[64], levels[256] = "";
+  snprintf(kind, sizeof kind, "%.*s", (int)cell->kind.size, cell->kind.data);
+  for (int32_t i = 0; i < route->num_levels; ++i) {
+    size_t used = strlen(levels);
+    snprintf(levels + used, sizeof levels - used, i ? ", %s" : "%s", route->levels[i]);
+  }
+  tbh_raise(kind, "%.*s (built for %s)", (int)cell->message.size, cell->message.data, levels);
+  TVMFFIObjectDecRef(error);
+  return -1;
+}
+
 static int choose_for_device(Call* call, const TbhRoute* route) {
   const Devices* devices = open_device(call->device);
-  if (!devices) return -1;
+  if (!devices) return mention_levels(route);
   call->driver = devices->driver;
   int32_t chosen = 0, device = call->device.device_id;
   if (call->driver->choose_level &&
@@ -57,6 +77,17 @@ static int choose_for_device(Call* call, const TbhRoute* route) {
   call->variant = &route->variants[chosen];
   return 0;
 }
+#else
+/* The levels share their host code, and TVM's driver picks among their device code: any of them may run. */
+static int choose_for_device(Call* call, const TbhRoute* route) {
+  call->driver = tvm_driver(route->device_type);
+  call->variant = route->variants;
+  for (int32_t i = 1; i < route->num_levels; ++i) {
+    if (route->variants[i].alignment > call->variant->alignment) call->variant = &route->variants[i];
+  }
+  return 0;
+}
+#endif
 
 /* TVM's code refuses a byte offset, and the arbitrary strides of an empty array. */
 static int run_with_plain_views(const Call* call, TVMFFIAny* result) {
@@ -107,10 +138,16 @@ int tbh_dispatch(const TbhKernel* kernel, const TVMFFIAny* args, int32_t num_arg
     return blame_kernel(kernel->name);
   }
   if (check_arguments(&call) != 0) return -1;
+#if TBH_EMBEDDED
   const Workspace* mark = newest_workspace;
+#else
+  if (require_tvm() != 0) return blame_kernel(kernel->name);
+#endif
   int status = call.needs_plain_views ? run_with_plain_views(&call, result)
                                       : call.variant->entry(NULL, args, num_args, result);
   if (status == 0) return 0;
+#if TBH_EMBEDDED
   unwind_workspaces(mark);
+#endif
   return status == -1 ? blame_kernel(kernel->name) : status; /* -2 is an error that Python already holds */
 }

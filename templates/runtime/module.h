@@ -17,7 +17,11 @@
 
 #ifdef _WIN32
 #define TBH_HIDDEN
+#ifdef TBH_SYSTEM_LIB
+#define TBH_EXPORT /* one dllexport would stop MinGW from exporting the rest of the user's DLL */
+#else
 #define TBH_EXPORT __declspec(dllexport)
+#endif
 #else
 #define TBH_HIDDEN __attribute__((visibility("hidden")))
 #define TBH_EXPORT __attribute__((visibility("default")))

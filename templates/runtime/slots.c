@@ -3,6 +3,8 @@
 
 #include "driver.h"
 #include "module.h"
+
+#if TBH_EMBEDDED /* else tvm_runtime.c has these */
 #include "threads.h"
 
 typedef int (*Task)(int task_id, TbhParallelEnv* env, void* closure);
@@ -25,6 +27,8 @@ static int launch_tasks(Task task, void* closure, int num_tasks) {
   return tbh_parallel_launch(run_task_and_unwind, &call, num_tasks);
 }
 
+static int wait_for_tasks(int task_id, TbhParallelEnv* env) { return tbh_parallel_barrier(task_id, env); }
+
 /* Host code keeps what it gets for good. `context` is NULL for a variant with no device module. */
 static int look_up_function(void* context, const char* name, TVMFFIObjectHandle* out) {
   *out = NULL;
@@ -32,6 +36,7 @@ static int look_up_function(void* context, const char* name, TVMFFIObjectHandle*
   if (!*out && TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, strlen(name)}, out) != 0) return -1;
   return *out ? 0 : tbh_raise("RuntimeError", "it calls the function \"%s\", which is not registered", name);
 }
+#endif
 
 /* On Windows, the address of an imported function is no constant. */
 static int call_function(TVMFFIObjectHandle function, TVMFFIAny* args, int32_t num_args, TVMFFIAny* result) {
@@ -44,7 +49,7 @@ static int init_once(void** handle, int (*init)(void** result)) { return TVMFFIH
   TBH_HIDDEN void (*const TBH_NAME(tbh_slot_##name))(void) = (void (*)(void))function
 
 SLOT(TVMBackendParallelLaunch, launch_tasks);
-SLOT(TVMBackendParallelBarrier, tbh_parallel_barrier);
+SLOT(TVMBackendParallelBarrier, wait_for_tasks);
 SLOT(TVMBackendAllocWorkspace, allocate_workspace);
 SLOT(TVMBackendFreeWorkspace, free_workspace);
 SLOT(TVMFFIFunctionCall, call_function);

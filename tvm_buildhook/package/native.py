@@ -10,8 +10,26 @@ from ..blob import emit
 from ..blob.layout import build_blob
 from ..blob.stream import Stream
 from ..files import write_text
-from . import manifest, tables
+from ..kernels.model import Request
+from . import manifest, system_lib, tables, tvm_runtime
 from .contents import Contents
+from .interface import Interface
+
+_FOR_A_WHEEL = Interface()
+
+
+@dataclass(frozen=True)
+class NativeLayout:
+    """All that can be said of a library's files before its sources have run, as CMake needs it."""
+
+    tables: Path  # C
+    drivers: Path  # which `runtime` includes
+    runtime: Path  # C
+    support_sources: tuple[Path, ...]  # C that kernels call, for a toolchain that does not bring its own
+    data_objects: tuple[Path, Path]  # the manifest and the blob
+    defines: tuple[tuple[str, str], ...]
+    include_dirs: tuple[Path, ...]
+    system_libraries: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -25,19 +43,49 @@ class NativeFiles:
     data_exports: tuple[str, ...]
 
 
+def _defines(request: Request) -> tuple[tuple[str, str], ...]:
+    defines = [("TBH_EMBEDDED", str(int(request.module.runtime == "embedded")))]
+    if request.symbol_prefix:
+        defines += [("TBH_PREFIX", request.symbol_prefix), ("TBH_SYSTEM_LIB", "1")]
+    return tuple(defines)
+
+
+def _system_libraries(request: Request) -> tuple[str, ...]:
+    platform = request.platform
+    if platform.os != "linux":
+        return ()
+    return ("m", "dl") if "android" in platform.triple else ("m", "dl", "pthread")
+
+
 def runtime_settings(contents: Contents) -> tuple[tuple[tuple[str, str], ...], str]:
     """Give the runtime's defines, and its list of drivers."""
     request = contents.request
     is_embedded = request.module.runtime == "embedded"
-    defines = [("TBH_EMBEDDED", str(int(is_embedded)))]
-    if request.symbol_prefix:
-        defines.append(("TBH_PREFIX", request.symbol_prefix))
-    return tuple(defines), tables.write_driver_list(request.backends if is_embedded else ())
+    return _defines(request), tables.write_driver_list(request.backends if is_embedded else ())
 
 
-def write_native_files(contents: Contents, folder: Path) -> NativeFiles:
+def native_layout(request: Request, folder: Path) -> NativeLayout:
+    templates, suffix = resources.folder("templates") / "runtime", request.platform.object_suffix
+    return NativeLayout(
+        tables=folder / "tables.c",
+        drivers=folder / "drivers.inc",
+        runtime=templates / "runtime.c",
+        support_sources=(templates / "builtins.c",),
+        data_objects=(folder / f"tbh_manifest{suffix}", folder / f"tbh_blob{suffix}"),
+        defines=_defines(request),
+        include_dirs=(folder, *resources.runtime_include_dirs()),
+        system_libraries=_system_libraries(request),
+    )
+
+
+def write_native_files(contents: Contents, folder: Path, interface: Interface = _FOR_A_WHEEL) -> NativeFiles:
     request = contents.request
-    platform, prefix = request.platform, request.symbol_prefix
+    platform, prefix, layout = request.platform, request.symbol_prefix, native_layout(request, folder)
+    blob_names, context_names = [emit.BLOB_SYMBOL], []
+    if request.module.runtime == "tvm":
+        tvm_runtime.check_device_functions(contents)
+        blob_names.append(emit.FFI_BLOB_SYMBOL)
+        context_names += tvm_runtime.CONTEXT_SYMBOLS
     blob = build_blob(contents.device_modules, contents.constants)
     folder.mkdir(parents=True, exist_ok=True)
     objects = []
@@ -45,22 +93,24 @@ def write_native_files(contents: Contents, folder: Path) -> NativeFiles:
         objects.append(folder / f"{unit.identifier}{platform.object_suffix}")
         objects[-1].write_bytes(code)
     data = [
-        (manifest.SYMBOL, tables.manifest_symbol(prefix), Stream.of(manifest.write_manifest(contents))),
-        (emit.BLOB_SYMBOL, tables.blob_symbol(prefix), blob.stream),
+        ([manifest.SYMBOL], tables.manifest_symbol(prefix), Stream.of(manifest.write_manifest(contents))),
+        (blob_names, tables.blob_symbol(prefix), blob.stream),
     ]
-    for public, hidden, stream in data:
-        objects.append(folder / f"{hidden}{platform.object_suffix}")
-        symbols = [emit.Symbol(public, exported=True), emit.Symbol(hidden, exported=False)]
-        emit.emit_object(stream, objects[-1], platform.triple, symbols, large_above=emit.MODULE_LARGE_ABOVE)
-    defines, drivers = runtime_settings(contents)
-    write_text(folder / "drivers.inc", drivers)
+    for path, (names, hidden, stream) in zip(layout.data_objects, data, strict=True):
+        symbols = [emit.Symbol(prefix + name, exported=not interface.is_system_lib) for name in names]
+        symbols.append(emit.Symbol(hidden, exported=False))
+        emit.emit_object(stream, path, platform.triple, symbols, large_above=emit.MODULE_LARGE_ABOVE)
+    write_text(layout.drivers, runtime_settings(contents)[1])
+    text = tables.write_tables(contents, blob, interface)
+    if interface.is_system_lib:
+        text += system_lib.write_registration(contents, interface)
     functions = [*(kernel.name for kernel in contents.kernels), tables.CONTROL]
     return NativeFiles(
-        tables=write_text(folder / "tables.c", tables.write_tables(contents, blob)),
-        runtime=resources.folder("templates") / "runtime" / "runtime.c",
-        defines=defines,
-        include_dirs=(folder, *resources.runtime_include_dirs()),
-        objects=tuple(objects),
-        exports=tuple(map(tables.exported_name, functions)),
-        data_exports=tuple(public for public, _, _ in data),
+        tables=write_text(layout.tables, text),
+        runtime=layout.runtime,
+        defines=layout.defines,
+        include_dirs=layout.include_dirs,
+        objects=(*objects, *layout.data_objects),
+        exports=tuple(map(interface.loader_symbol, functions)),
+        data_exports=(manifest.SYMBOL, *blob_names, *context_names),
     )

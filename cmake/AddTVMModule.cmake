@@ -1,0 +1,74 @@
+# add_tvm_module(<name> SOURCES <file>...
+#   [TARGETS <target>...] [CONSTANTS <file>...] [DEPENDS <file>...] [RUNTIME embedded|tvm]
+#   [OPTIONS <key>=<value>[,<value>...]...]
+#   [SHARED [PYTHON_MODULE <dotted.name>] | SYSTEM_LIB [PREFIX <prefix>]])
+#
+# Python checks the arguments and decides everything: cmake_hook/target.py lists the variables that it sets.
+
+function(add_tvm_module name)
+  _tvm_buildhook_import_ffi()
+  set(words "")
+  _tvm_buildhook_add_word(words project "${PROJECT_NAME}")
+  _tvm_buildhook_add_word(words source_dir "${CMAKE_CURRENT_SOURCE_DIR}")
+  _tvm_buildhook_add_word(words binary_dir "${CMAKE_CURRENT_BINARY_DIR}")
+  _tvm_buildhook_add_word(words top_binary_dir "${CMAKE_BINARY_DIR}")
+  _tvm_buildhook_add_word(words generator "${CMAKE_GENERATOR}")
+  get_property(others GLOBAL PROPERTY _TVM_BUILDHOOK_MODULES)
+  foreach(other IN LISTS others)
+    _tvm_buildhook_add_word(words other "${other}")
+  endforeach()
+  math(EXPR last "${ARGC} - 1")
+  foreach(index RANGE ${last})
+    _tvm_buildhook_add_word(words argument "${ARGV${index}}")
+  endforeach()
+  set(answer "${CMAKE_BINARY_DIR}/CMakeFiles/TVMBuildHook/module.cmake")
+  _tvm_buildhook_ask(module "${words}" "${answer}")
+  include("${answer}")
+  set_property(GLOBAL APPEND PROPERTY _TVM_BUILDHOOK_MODULES "${job}")
+  get_property(python GLOBAL PROPERTY _TVM_BUILDHOOK_PYTHON)
+  set(hook "${python}" -m tvm_buildhook.cmake_hook)
+
+  # Only the stamp is an output: Make would touch any other, and so link again when nothing has changed.
+  add_custom_command(
+    OUTPUT "${stamp}"
+    BYPRODUCTS ${byproducts}
+    COMMAND ${hook} generate "${job}"
+    DEPENDS "${job}" ${depends}
+    DEPFILE "${depfile}"
+    WORKING_DIRECTORY "${folder}"
+    COMMENT "Generating the kernels of ${name}"
+    VERBATIM)
+
+  add_library(${name} ${type} "${stamp}" ${sources})
+  set_target_properties(
+    ${name} PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
+  target_compile_definitions(${name} PRIVATE ${defines})
+  target_compile_options(${name} PRIVATE ${compile_options})
+  target_link_options(${name} PRIVATE ${link_options})
+  target_link_libraries(${name} PRIVATE ${private_libraries} PUBLIC ${public_libraries} INTERFACE ${interface_libraries})
+  target_include_directories(${name} PRIVATE ${include_dirs} INTERFACE "$<BUILD_INTERFACE:${header_dir}>")
+
+  if(type STREQUAL "STATIC")
+    # CMake must know a library's objects now, and the kernels' are known only once the sources have run.
+    add_custom_command(
+      TARGET ${name} POST_BUILD
+      COMMAND ${hook} complete "${job}" "$<TARGET_FILE:${name}>"
+      WORKING_DIRECTORY "${folder}"
+      VERBATIM)
+  endif()
+
+  if(python_files)
+    set_target_properties(
+      ${name} PROPERTIES PREFIX "" OUTPUT_NAME "${library_stem}" SUFFIX "${library_suffix}" DEBUG_POSTFIX ""
+      LIBRARY_OUTPUT_DIRECTORY "${package_dir}" RUNTIME_OUTPUT_DIRECTORY "${package_dir}"
+      ARCHIVE_OUTPUT_DIRECTORY "${folder}")
+    if(WIN32)
+      install(TARGETS ${name} RUNTIME DESTINATION "${destination}")
+    else()
+      install(TARGETS ${name} LIBRARY DESTINATION "${destination}")
+    endif()
+    install(FILES ${python_files} DESTINATION "${destination}")
+  else()
+    set_property(TARGET ${name} PROPERTY PUBLIC_HEADER "${header}")
+  endif()
+endfunction()

@@ -1,0 +1,77 @@
+/* Stands in for our threads, workspaces and drivers where TVM's runtime runs the kernels.
+ *
+ * Loading a library, tvm-ffi fills the variables below with what TVM's runtime has registered. They stay
+ * NULL if there is none, and TVM's own host code would then jump to NULL.
+ */
+#include "driver.h"
+#include "module.h"
+
+#ifdef TBH_SYSTEM_LIB
+#define CONTEXT(name) TBH_HIDDEN void* TBH_NAME(name) = NULL /* the constructor registers it */
+#else
+#define CONTEXT(name) TBH_EXPORT void* name = NULL
+#endif
+
+CONTEXT(__tvm_ffi__library_ctx);
+CONTEXT(__TVMBackendParallelLaunch);
+CONTEXT(__TVMBackendParallelBarrier);
+CONTEXT(__TVMBackendAllocWorkspace);
+CONTEXT(__TVMBackendFreeWorkspace);
+
+static int require_tvm(void) {
+  if (!TBH_NAME(__tvm_ffi__library_ctx)) {
+    return tbh_raise("RuntimeError",
+                     "this library was built for TVM's runtime, so it must be opened with "
+                     "load_module or ffi.SystemLib before a kernel is called");
+  }
+  if (TBH_NAME(__TVMBackendParallelLaunch) && TBH_NAME(__TVMBackendParallelBarrier) &&
+      TBH_NAME(__TVMBackendAllocWorkspace) && TBH_NAME(__TVMBackendFreeWorkspace)) {
+    return 0;
+  }
+  return tbh_raise("RuntimeError",
+                   "this library was built for TVM's runtime, which was not loaded when the "
+                   "library was opened: import tvm, or link libtvm_runtime, before that");
+}
+
+/* TVM keeps its devices to itself. All that the argument checks must know is what a data pointer is. */
+static const TbhDriver* tvm_driver(int32_t device_type) {
+  static const TbhDriver with_addresses = {.has_addresses = true}, with_handles = {.has_addresses = false};
+  return device_type == kDLCUDA || device_type == kDLROCM ? &with_addresses : &with_handles;
+}
+
+/* ISO C has no cast from a data pointer to a function. */
+#define CALL(result, parameters, name) \
+  ((union {                            \
+    void* data;                        \
+    result(*function) parameters;      \
+  }){TBH_NAME(name)})                  \
+      .function
+
+typedef int (*Task)(int task_id, void* env, void* closure);
+
+static int launch_tasks(Task task, void* closure, int num_tasks) {
+  return CALL(int, (Task, void*, int), __TVMBackendParallelLaunch)(task, closure, num_tasks);
+}
+
+static int wait_for_tasks(int task_id, void* env) {
+  return CALL(int, (int, void*), __TVMBackendParallelBarrier)(task_id, env);
+}
+
+static void* allocate_workspace(int device_type, int device, uint64_t bytes, int code, int bits) {
+  return CALL(void*, (int, int, uint64_t, int, int), __TVMBackendAllocWorkspace)(device_type, device, bytes,
+                                                                                 code, bits);
+}
+
+static int free_workspace(int device_type, int device, void* data) {
+  return CALL(int, (int, int, void*), __TVMBackendFreeWorkspace)(device_type, device, data);
+}
+
+/* Host code keeps what it gets for good, but the module owns it. So the module is kept too, or the library
+ * would crash once it had been loaded a second time and the first module dropped. */
+static int look_up_function(void* context, const char* name, TVMFFIObjectHandle* out) {
+  (void)context;
+  static void* kept;
+  void* module = TBH_NAME(__tvm_ffi__library_ctx);
+  if (tbh_replace_pointer(&kept, NULL, module)) TVMFFIObjectIncRef(module);
+  return TVMFFIEnvModLookupFromImports(tbh_load_pointer(&kept), name, out);
+}

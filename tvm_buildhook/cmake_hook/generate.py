@@ -1,0 +1,96 @@
+"""Build time: compiles a module's kernels, and writes the files that CMake compiles and links."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+from ..blob.constants import Constant
+from ..cache import Cache, make_key
+from ..files import expand, write_text
+from ..kernels.client import compile_modules
+from ..kernels.model import CompiledModule
+from ..package.contents import Contents, arrange
+from ..package.header import write_header
+from ..package.native import native_layout, write_native_files
+from ..package.python_module import write_python_files
+from ..pipeline import constant_files, read_module_constants, summarize, write_listings
+from ..progress import Progress
+from . import archive, depfile
+from .job import Job
+from .target import byproducts, settings_for
+
+
+def generate(job: Job) -> None:
+    """The stamp says what the files were made from, and exists only while they are whole."""
+    made_from = job.stamp.read_text("ascii") if job.stamp.is_file() else None
+    job.stamp.unlink(missing_ok=True)
+    # By the file system's own clock, which dates the sources too.
+    started = write_text(job.folder / "started", "").stat().st_mtime_ns
+
+    settings, progress = settings_for(job.toolchain.platform), Progress()
+    cache = Cache(settings.cache_dir, settings.cache_size)
+    root, module = job.request.root, job.call.module
+    request = dataclasses.replace(
+        job.request,
+        sources=expand(root, module.sources, f"{job.call.name}: SOURCES"),
+        depends=expand(root, module.depends, f"{job.call.name}: DEPENDS"),
+        listings=settings.dump_dir is not None,
+    )
+    constants = read_module_constants(request)
+    try:
+        (compiled,) = compile_modules([request], cache, settings.jobs, progress)
+    finally:
+        progress.clear()
+        cache.trim()
+    write_listings(compiled, settings)
+
+    needs = depfile.find_needs(request, compiled.plan.inputs, constant_files(request))
+    dates = [(path, (status := path.stat()).st_mtime_ns, status.st_size) for path in needs.files]
+    key = make_key("cmake", job.text(), compiled.plan.units, dates)
+    if key != made_from or not all(path.is_file() for path in byproducts(job)):
+        contents = _write_files(job, compiled, constants)
+        for line in summarize(compiled, contents, None):
+            progress.say(line)
+
+    # A file that was saved meanwhile is older than the stamp will be, and may not have been seen.
+    is_racy = any(date > started for _, date, _ in dates)
+    paths = [*needs.files, *needs.folders]
+    if needs.always or is_racy:
+        paths.append(job.folder / "never-made")
+    if job.is_make:  # it has no rule for a byproduct, and so would not replace a lost one
+        paths += byproducts(job)
+    depfile.write(job.depfile, job.stamp, paths)
+    write_text(job.stamp, key)
+
+
+def _write_files(job: Job, compiled: CompiledModule, constants: tuple[Constant, ...]) -> Contents:
+    contents = arrange(compiled, constants)
+    shutil.rmtree(job.native_dir, ignore_errors=True)  # with the objects of kernels that are gone
+    files = write_native_files(contents, job.native_dir, job.interface)
+    data = native_layout(contents.request, job.native_dir).data_objects
+    kernels = [path.name for path in files.objects if path not in data]
+    if job.interface.is_system_lib:
+        write_text(job.kernel_list, "\n".join(kernels))
+    else:
+        archive.add_members(job.toolchain, job.kernel_archive, job.native_dir, kernels)
+    # The files that include it need not be compiled again for a kernel's body.
+    header = write_header(contents, job.interface)
+    if not job.header.is_file() or job.header.read_bytes() != header.encode():
+        write_text(job.header, header)
+    if job.call.is_python:
+        for path, text in write_python_files(contents).items():
+            write_text(job.python_dir / path, text)
+    return contents
+
+
+def complete_archive(job: Job, library: Path) -> None:
+    """Add the kernels' objects to the static library that CMake has just made."""
+    try:
+        archive.add_members(
+            job.toolchain, library, job.native_dir, job.kernel_list.read_text("ascii").split()
+        )
+    except BaseException:
+        library.unlink(missing_ok=True)  # or Make would take it for finished
+        raise
