@@ -17,6 +17,7 @@ _DEBUG_INFO = re.compile(r"^ *#dbg_.*\n|,? !dbg !\d+|^!llvm\.(?:dbg\.cu|module\.
 _NO_CONSTRUCTORS = re.compile(r"^@llvm\.global_ctors = .*\[0 x.*\n", re.MULTILINE)
 _MAIN = re.compile(r"^define weak [^\n]*@__tvm_ffi_main\(.*?^}\n", re.MULTILINE | re.DOTALL)
 _SLOT = re.compile(r"^(@__(?:TVM\w+|tvm_ffi__library_ctx)) = linkonce .*$", re.MULTILINE)
+_FLOAT16_HELPERS = ("__extendhfsf2", "__truncsfhf2")
 
 
 def clean(ir: str, entry: str) -> str:
@@ -59,6 +60,10 @@ def emit(ir: str, target: dict[str, Any], names: dict[str, str], prefix: str) ->
             # Above all the float16 helpers: each object's are compiled for its own CPU level, and of
             # several weak ones the linker would keep the first that it meets.
             function.linkage = "internal"
+            if function.name in _FLOAT16_HELPERS and target["mtriple"].startswith("x86_64-apple"):
+                # TVM's pass a float16 in a float register, but on Intel Macs LLVM calls them with an integer,
+                # so results are garbage. Out of the way, they leave those calls to builtins.c.
+                function.name = f"unused{function.name}"
     return bytes(_machine_of(target).emit_object(module))
 
 
