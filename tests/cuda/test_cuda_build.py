@@ -90,7 +90,7 @@ def test_without_a_driver_the_module_imports_and_says_what_it_needs(site, tmp_pa
     def check():
         from gpukernels import ops
 
-        with raises(RuntimeError, "CUDA 12.0 or later", "none was found", "libcuda.so.1"):  # noqa: F821
+        with raises(RuntimeError, "CUDA 12.0 or later", "none was found", "built for sm_75"):  # noqa: F821
             ops.runtime.empty((4,), "float32", "cuda")
         assert "none was found" in ops.runtime.info()["unavailable"]["cuda"]
 

@@ -96,6 +96,9 @@ def test_no_device_or_an_old_driver_and_then_a_good_one(gpu):
     gpu.write("version", 11040)
     with raises(RuntimeError, r"CUDA 12.0 or later \(release 525\), but this one is for CUDA 11.4"):
         gpu.empty(8)
+    x = Foreign(np.zeros(8, "float32"), 0, [8])
+    with raises(RuntimeError, r"add\(\): .* for CUDA 11.4.*built for sm_75, sm_80, .*sm_120"):
+        gpu.ops.add(x, x, x)
     gpu.write("version", 12020)
     gpu.write("device_count", 0)
     with raises(RuntimeError, "CUDA_ERROR_NO_DEVICE"):
@@ -175,6 +178,15 @@ def test_cluster_cooperative_and_dependent_launches(gpu):
     assert attributes(hopper.increment_early, [256]) == {"dependent": 1}
 
 
+@with_gpus(120)
+def test_preferred_clusters_and_required_blocks(gpu):
+    blackwell, out = gpu.module("blackwell"), gpu.empty(8, dtype="int32")
+    launch = gpu.launch(blackwell.preferred_cluster, out)
+    assert (launch["grid"], launch["cluster"], launch["preferred"]) == ([8, 1, 1], [2, 1, 1], [4, 1, 1])
+    launch = gpu.launch(blackwell.required_block, out)
+    assert (launch["grid"], launch["block"], "cluster" in launch) == ([4, 1, 1], [1, 1, 1], False)
+
+
 @with_gpus(80, 90)
 def test_tensor_maps(gpu):
     hopper = gpu.module("hopper")
@@ -189,6 +201,16 @@ def test_tensor_maps(gpu):
     with gpu.failing("cuTensorMapEncodeTiled", 1), raises(RuntimeError, "tensor map of rank 2"):
         hopper.transpose_tile(a, b)
     assert gpu.calls("cuLaunch") == []
+
+
+@with_gpus(120)
+def test_a_tensor_map_with_a_dynamic_shape(gpu):
+    blackwell = gpu.module("blackwell")
+    blackwell.map_rows(gpu.empty(0, 64))
+    assert gpu.calls("cuTensorMap") == []
+    blackwell.map_rows(gpu.empty(3, 64))
+    (call,) = gpu.calls("cuTensorMap")
+    assert (call["type"], call["shape"], gpu.read("launches")) == (11, [64, 3], 1)
 
 
 @with_gpus(80)
