@@ -75,8 +75,8 @@ WORK = [
 def best_time(call: Callable[[], object]) -> float:
     # OpenBLAS's threads spin for a while after a call, and would take a core from the other side's turn.
     time.sleep(0.15)
-    times = []
-    for _ in range(10):
+    times: list[float] = []
+    while sum(times) < 0.2:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -96,7 +96,7 @@ STATIC = {
     "max pool": (pool("max"), [(2, 3, 17, 35)]),
     "average pool": (pool("avg"), [(1, 3, 17, 35)]),
     "global pool": (lambda x: nn.global_pool(x, "avg"), [(2, 19, 7, 7)]),
-    "matmul": (topi.matmul, [(301, 67), (67, 53)]),
+    "matmul": (topi.matmul, [(1201, 67), (67, 53)]),
     "matmul, deep": (topi.matmul, [(7, 2100), (2100, 19)]),
     "matmul, transposed": (lambda a, b: topi.matmul(a, b, True, True), [(31, 13), (37, 31)], "float64"),
     "matmul, of depth one": (topi.matmul, [(9, 1), (1, 21)]),

@@ -42,7 +42,7 @@ def test_each_level_gets_its_own_vectors_and_no_libm(target, instruction):
 def test_the_tiles_of_other_levels_are_right(target):
     """They are compiled for the baseline, so that this runs on any processor."""
     func = kernel(lambda a, b: topi.nn.softmax(topi.matmul(a, b) * 0.1), [(n, k), (k, m)])
-    sizes = [{"n": 7, "m": 70, "k": 3}, {"n": 295, "m": 131, "k": 270}]
+    sizes = [{"n": 7, "m": 70, "k": 3}, {"n": 595, "m": 131, "k": 270}]
     check(func, sizes, target, compile_for=x86("x86-64"))
 
 

@@ -37,7 +37,7 @@ from .stages import Axis, Stage
 # A panel stays in the first or second level of cache.
 _PANEL_BYTES = 1 << 16
 # The rows that share one copy of a panel. Their part of the other factor stays in the second or third.
-_BLOCK_ROWS = 288
+_BLOCK_ROWS = 576
 # With fewer rows or columns than this, a copy costs more than it saves.
 _THIN = 4
 
@@ -115,7 +115,10 @@ class _Tiling:
 
     def write(self) -> Stmt:
         writer = self.writer
-        block = _BLOCK_ROWS // self.height * self.height
+        # Blocks of about equal height, so that threads that get as many of them finish together.
+        head: list[Stmt] = []
+        blocks = tirx.max(_parts(self.rows, _BLOCK_ROWS), 1)
+        block = writer.bind(tirx.max(_parts(self.rows, blocks * self.height), 1), head) * self.height
         extents = [axis.extent for axis in self.of.batch]
         extents += [_parts(self.rows, block), _parts(self.columns, self.width)]
         terms = _size(self.stage.reduced, writer.machine)
@@ -136,13 +139,14 @@ class _Tiling:
 
         total = product(extents, writer.machine.index) * work
         if constant(total) is not None or writer.machine.hexagon:
-            return threads.share(writer, extents, work, task)
+            return seq(*head, threads.share(writer, extents, work, task))
         # Small and thin products need no panel, and tiles written once compile in half the time.
-        return choose(
+        either = choose(
             tirx.all(self.rows >= _THIN, self.columns >= _THIN, threads.is_large(total)),
             lambda: threads.share(writer, extents, work, task, large=True),
             lambda: nests.alone(writer, self.stage),
         )
+        return seq(*head, either)
 
     def _span(self, number: Expr, size: Expr | int, total: Expr, stmts: list[Stmt]) -> Span:
         """The `number`-th part of `total`, when it is cut into parts of `size`."""
