@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .base import Backend
+from .carried import MetalBackend, ROCmBackend, WebGPUBackend
 from .cpu import CpuBackend
 from .cuda import CudaBackend
 from .opencl import OpenCLBackend
@@ -15,5 +16,8 @@ BACKENDS: dict[str, type[Backend]] = {
         CudaBackend,
         OpenCLBackend,
         VulkanBackend,
+        ROCmBackend,
+        MetalBackend,
+        WebGPUBackend,
     )
 }

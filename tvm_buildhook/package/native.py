@@ -81,12 +81,12 @@ def native_layout(request: Request, folder: Path) -> NativeLayout:
 def write_native_files(contents: Contents, folder: Path, interface: Interface = _FOR_A_WHEEL) -> NativeFiles:
     request = contents.request
     platform, prefix, layout = request.platform, request.symbol_prefix, native_layout(request, folder)
-    blob_names, context_names = [emit.BLOB_SYMBOL], []
+    modules, blob_names, context_names = contents.device_modules, [emit.BLOB_SYMBOL], list[str]()
     if request.module.runtime == "tvm":
-        tvm_runtime.check_device_functions(contents)
+        modules = tvm_runtime.device_modules(contents)
         blob_names.append(emit.FFI_BLOB_SYMBOL)
         context_names += tvm_runtime.CONTEXT_SYMBOLS
-    blob = build_blob(contents.device_modules, contents.constants)
+    blob = build_blob(modules, contents.constants)
     folder.mkdir(parents=True, exist_ok=True)
     objects = []
     for unit, code in contents.host_objects.items():

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from ..blob.format import read_functions
+import dataclasses
+
+from ..backends.carried import KINDS
+from ..blob.format import Module, read_functions
 from ..errors import BuildError
 from .contents import Contents
 
@@ -17,7 +20,16 @@ CONTEXT_SYMBOLS = (
 )
 
 
-def check_device_functions(contents: Contents) -> None:
+def device_modules(contents: Contents) -> tuple[Module, ...]:
+    """Give the blob's modules, each under the kind that TVM has a loader for."""
+    _check_device_functions(contents)
+    return tuple(
+        dataclasses.replace(module, kind=KINDS.get(module.kind, module.kind))
+        for module in contents.device_modules
+    )
+
+
+def _check_device_functions(contents: Contents) -> None:
     """TVM's runtime takes the first device function of a name that it finds, in any of the modules."""
     where, owners = contents.request.module.name, dict[str, str]()
     for kernel in contents.kernels:
