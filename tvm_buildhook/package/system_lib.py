@@ -6,7 +6,7 @@ from ..blob.emit import BLOB_SYMBOL, FFI_BLOB_SYMBOL
 from ..blob.layout import build_blob
 from .contents import Contents
 from .interface import Interface
-from .tables import CONTROL, blob_symbol, c_identifier, c_string
+from .tables import CONTROL, blob_symbol, c_identifier, c_string, exported_name
 from .tvm_runtime import CONTEXT_SYMBOLS, MODULE_CONTEXT
 
 
@@ -24,7 +24,7 @@ def write_registration(contents: Contents, interface: Interface) -> str:
         lines += [f"static const uint8_t no_modules[] = {{{empty}}};", "static void* unused_context;"]
         data |= {FFI_BLOB_SYMBOL: "no_modules", MODULE_CONTEXT: "&unused_context"}
     symbols = {
-        f"__tvm_ffi_{prefix}{name}": f".function = {c_identifier(interface.loader_symbol(name))}"
+        exported_name(f"{prefix}{name}"): f".function = {c_identifier(interface.loader_symbol(name))}"
         for name in (*(kernel.name for kernel in contents.kernels), CONTROL)
     }
     symbols |= {f"{prefix}{name}": f".data = {address}" for name, address in data.items()}

@@ -25,6 +25,11 @@ def c_identifier(name: str) -> str:
     return re.sub(r"[^\0-\x7f]", lambda match: f"\\U{ord(match[0]):08x}", name)
 
 
+def exported_name(function: str) -> str:
+    """Give the name under which tvm-ffi looks a function up."""
+    return f"__tvm_ffi_{function}"
+
+
 def blob_symbol(prefix: str) -> str:
     """Name the hidden alias by which a library reaches its own blob, and no other library's."""
     return f"{prefix}tbh_blob"
