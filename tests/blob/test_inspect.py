@@ -131,6 +131,22 @@ def test_a_universal_file_gives_each_architecture(tmp_path):
     assert len(list((tmp_path / "out").iterdir())) == 2
 
 
+def test_each_kind_is_extracted_with_its_usual_suffix(tmp_path):
+    payloads = {
+        "cuda": DevicePayload("fatbin", (ADD,), b".fatbin"),
+        "hip": DevicePayload("hsaco", (ADD,), b".hsaco"),
+        "metal": ShaderPayload("metal", (ADD,), ((ADD.name, b".metal"),)),
+        "webgpu": ShaderPayload("", (ADD,), ((ADD.name, b".wgsl"),)),
+    }
+    modules = [Module(kind, payload.to_bytes()) for kind, payload in payloads.items()]
+    library = object_with(tmp_path / "a.o", build_blob([*modules, Module("other", b".bin")], []).stream)
+    (found,) = report(library, tmp_path / "out")["libraries"]
+    assert [module["functions"] for module in found["modules"]] == [[], *[[ADD.name]] * 4, []]
+    assert {path.suffix: path.read_text() for path in (tmp_path / "out").iterdir()} == {
+        suffix: suffix for suffix in (".fatbin", ".hsaco", ".metal", ".wgsl", ".bin")
+    }
+
+
 def test_extraction_stays_in_its_folder(tmp_path):
     names = [
         "../../up",

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ..backends import BACKENDS
+from ..backends.carried import KINDS
 from ..blob import wire
 from ..blob.constants import dtype_name
 from ..blob.format import StoredModule, read_functions, read_modules
@@ -19,6 +20,8 @@ from .libraries import Library, blaming
 
 MAX_MANIFEST = 16 << 20
 MAX_REPORT = 32 << 20  # as JSON
+
+_DEVICE_BACKENDS = {KINDS.get(name, name): backend for name, backend in BACKENDS.items() if name != "cpu"}
 
 # What is taken from a manifest. A list stands for any number of its item, and a tuple for a choice of types.
 _MANIFEST = {
@@ -75,10 +78,10 @@ class _Describer:
     def _module(self, module: StoredModule, stem: str) -> dict[str, Any]:
         functions: list[str] = []
         files: Sequence[tuple[str, memoryview]] = ()
-        if module.kind in BACKENDS and module.kind != "cpu":
+        if module.kind in _DEVICE_BACKENDS:
             with blaming(f"module {module.index} ({module.kind})"):
                 functions = [function.name for function in read_functions(module.payload)]
-                files = BACKENDS[module.kind]().extract(module.payload)
+                files = _DEVICE_BACKENDS[module.kind]().extract(module.payload)
         elif module.payload and module.kind != CONSTANTS_KIND:
             files = [(f"{module.kind}.bin", module.payload)]
         self.payloads += [Payload(stem, module.index, name, data) for name, data in files]
