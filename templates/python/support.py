@@ -37,10 +37,13 @@ class _ExportHead(ctypes.Structure):
     )
 
 
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
 def _head_of(capsule: object) -> _ExportHead:
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    pointer = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
-    return _ExportHead.from_address(pointer)
+    return _ExportHead.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
 
 
 def _is_ml_dtype(dtype: Any) -> bool:
