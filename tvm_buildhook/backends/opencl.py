@@ -22,7 +22,9 @@ class OpenCLBackend(Backend):
     driver = "opencl.c"
 
     def generate(self, functions: IRModule, target: Target, level: str) -> DeviceCode:
-        payload = build_payload(functions, target)
+        from .opencl_mending import mend_functions
+
+        payload = build_payload(mend_functions(functions), target)
         return DeviceCode(payload, {"cl": bytes(DevicePayload.parse(payload).code)})
 
     def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:

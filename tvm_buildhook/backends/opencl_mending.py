@@ -1,0 +1,48 @@
+"""Rewrites what TVM's OpenCL generator gets wrong: source that fails to compile, or computes amiss."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+# TVM has no OpenCL rule for these. It calls C's atanf and the like, which OpenCL lacks, or leaves them be.
+_MATH = frozenset("acos acosh asin asinh atan atan2 atanh copysign hypot ldexp log1p nextafter tan".split())  # noqa: SIM905
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod)
+_BITWISE = (tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.BitwiseNot, tirx.LShift, tirx.RShift)
+_NARROW = ("int8", "uint8", "int16", "uint16")
+
+
+def _call_opencl_math(call: Any) -> Any:
+    name, arguments = str(getattr(call.op, "name", "")).partition(".")[2], list(call.args)
+    if name in ("call_pure_extern", "call_extern"):
+        name = str(arguments.pop(0).value).removesuffix("f")
+    if name == "nearbyint":
+        name = "rint"
+    elif name == "ldexp":
+        lanes = arguments[1].ty.dtype.lanes
+        arguments[1] = tirx.Cast("int32" if lanes == 1 else f"int32x{lanes}", arguments[1])
+    elif name not in _MATH:
+        return call
+    return tirx.call_pure_extern(call.ty.dtype, name, *arguments)
+
+
+def _keep_narrow(node: Any) -> Any:
+    """C promotes a narrow integer to int, and TVM never narrows the result: a uint8 sum could pass 255."""
+    dtype = str(node.ty)
+    if dtype not in _NARROW:
+        return node
+    operands = [node.a] if isinstance(node, tirx.BitwiseNot) else [node.a, node.b]
+    wide = "uint32" if dtype.startswith("u") else "int32"
+    return tirx.Cast(dtype, type(node)(*(tirx.Cast(wide, operand) for operand in operands)))
+
+
+def mend_functions(functions: tvm.IRModule) -> tvm.IRModule:
+    rules = [(tvm.ir.Call, _call_opencl_math), ((*_ARITHMETIC, *_BITWISE), _keep_narrow)]
+    mended = {
+        var: func.with_body(tvm_ffi.structural_map(func.body, rules))
+        for var, func in functions.functions.items()
+    }
+    return tvm.IRModule(mended, attrs=functions.attrs)
