@@ -13,6 +13,8 @@
 #include "vulkan_spirv.c"
 #include "vulkan_launch.c"
 
+static uint32_t vulkan_forks_at_open;
+
 #ifndef _WIN32 /* which ends a driver's threads before it unloads the driver */
 /* Unlike atexit, this needs nothing from the C library's static part, which not every link has. */
 int __cxa_atexit(void (*function)(void*), void* argument, void* library);
@@ -20,7 +22,7 @@ int __cxa_atexit(void (*function)(void*), void* argument, void* library);
 /* Waits for work that is running, before the driver's own exit handlers pull it apart. */
 static void vulkan_stop(void* opaque) {
   VulkanQueue* queue = opaque;
-  if (vulkan_is_forked()) return;
+  if (tbh_fork_count() != vulkan_forks_at_open) return; /* a child has none of the driver's threads */
   tbh_lock(&queue->device->mutex);
   if (!queue->device->stopped && queue->finished < queue->submitted) {
     const VkFence* last = &vulkan_batch(queue, queue->submitted)->fence;
@@ -34,6 +36,7 @@ static void vulkan_stop(void* opaque) {
 static int vulkan_open(int32_t* device_count) {
   if (vulkan_open_devices()) return -1;
   tbh_pin_library();
+  vulkan_forks_at_open = tbh_fork_count();
   for (int32_t i = 0; i < vulkan_device_count; ++i) vulkan_queues[i].device = &vulkan_devices[i];
   *device_count = vulkan_device_count;
   return 0;
@@ -55,7 +58,6 @@ static VulkanQueue* vulkan_enter_queue(int32_t device) {
 }
 
 static const char* vulkan_refuse_tensor(int32_t device, const void* data, size_t bytes) {
-  if (vulkan_is_forked()) return NULL; /* the launch says why not */
   VulkanQueue* queue = &vulkan_queues[device];
   tbh_lock(&queue->device->mutex);
   const VulkanSpan* span = vulkan_find_span(queue->device, &queue->memory, data);
@@ -73,7 +75,6 @@ static int vulkan_allocate(int32_t device, size_t bytes, void** data) {
 
 /* The queue runs in order, so the memory can have a new owner at once. */
 static void vulkan_release(int32_t device, void* data) {
-  if (vulkan_is_forked()) return;
   VulkanQueue* queue = &vulkan_queues[device];
   tbh_lock(&queue->device->mutex);
   VulkanSpan* span = queue->device->stopped ? NULL : vulkan_find_span(queue->device, &queue->memory, data);

@@ -34,7 +34,6 @@ static struct {
 
 static VulkanDevice vulkan_devices[VULKAN_MAX_DEVICES];
 static int32_t vulkan_device_count;
-static uint32_t vulkan_forks_at_open;
 
 static bool vulkan_is_out_of_memory(VkResult result) {
   return result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY ||
@@ -206,7 +205,6 @@ static int vulkan_open_devices(void) {
     vulkan.DestroyInstance(instance, NULL);
     return -1;
   }
-  vulkan_forks_at_open = tbh_fork_count();
   return 0;
 }
 
@@ -238,16 +236,8 @@ static int vulkan_start_device(VulkanDevice* device) {
   return 0;
 }
 
-/* A child has none of the driver's threads, and may have inherited a lock that one of ours held. */
-static bool vulkan_is_forked(void) { return tbh_fork_count() != vulkan_forks_at_open; }
-
 /* Locks a device and starts it, or raises and leaves it unlocked. */
 static int vulkan_enter(VulkanDevice* device) {
-  if (vulkan_is_forked()) {
-    return tbh_raise("RuntimeError",
-                     "Vulkan cannot be used in a child that was forked after its first use: "
-                     "start the process with multiprocessing's \"spawn\" method");
-  }
   tbh_lock(&device->mutex);
   int status = device->stopped  ? tbh_raise("RuntimeError", "%s takes no more work: %s",
                                             device->properties.deviceName, device->stopped)

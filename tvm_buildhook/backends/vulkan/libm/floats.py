@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..scalars import I32
 from ..spirv import Glsl
@@ -44,6 +44,11 @@ def signbit(x: Value) -> Value:
 
 def copysign(x: Value, sign: Value) -> Value:
     return (_magnitude(x) | sign.bits & _sign_bit(x)).bitcast(x.type)
+
+
+def rounding(op: Glsl) -> Callable[[Value], Value]:
+    """A device's own rounding may lose the sign of a zero."""
+    return lambda x: copysign(x.glsl(op), x)
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:

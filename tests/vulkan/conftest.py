@@ -1,0 +1,24 @@
+import pytest
+from devices import harness
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    return harness.load_site("vulkankernels", tmp_path_factory.mktemp("vulkan"))
+
+
+@pytest.fixture
+def ops(site):
+    yield harness.import_validated("vulkankernels.ops")
+    assert harness.validation().new_complaints() == []
+
+
+@pytest.fixture
+def other(ops):
+    return harness.import_validated("vulkankernels.other")
+
+
+@pytest.fixture
+def run(ops):
+    """Gives `run(kernel, inputs, outputs, scalars=())`, which gives the outputs."""
+    return lambda kernel, *arguments: harness.call(ops, kernel, "vulkan", *arguments)
