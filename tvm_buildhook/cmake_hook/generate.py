@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import shutil
 from pathlib import Path
 
 from ..blob.constants import Constant
@@ -13,7 +12,7 @@ from ..kernels.client import compile_modules
 from ..kernels.model import CompiledModule
 from ..package.contents import Contents, arrange
 from ..package.header import write_header
-from ..package.native import native_layout, write_native_files
+from ..package.native import native_layout, update_text, write_native_files
 from ..package.python_module import write_python_files
 from ..pipeline import constant_files, read_module_constants, summarize, write_listings
 from ..progress import Progress
@@ -67,18 +66,17 @@ def generate(job: Job) -> None:
 
 def _write_files(job: Job, compiled: CompiledModule, constants: tuple[Constant, ...]) -> Contents:
     contents = arrange(compiled, constants)
-    shutil.rmtree(job.native_dir, ignore_errors=True)  # with the objects of kernels that are gone
+    layout = native_layout(contents.request, job.native_dir)
+    for path in job.native_dir.glob("*"):  # the objects of kernels that are gone, among the rest
+        if path != layout.drivers:
+            path.unlink()
     files = write_native_files(contents, job.native_dir, job.interface)
-    data = native_layout(contents.request, job.native_dir).data_objects
-    kernels = [path.name for path in files.objects if path not in data]
+    kernels = [path.name for path in files.objects if path not in layout.data_objects]
     if job.interface.is_system_lib:
         write_text(job.kernel_list, "\n".join(kernels))
     else:
         archive.add_members(job.toolchain, job.kernel_archive, job.native_dir, kernels)
-    # The files that include it need not be compiled again for a kernel's body.
-    header = write_header(contents, job.interface)
-    if not job.header.is_file() or job.header.read_bytes() != header.encode():
-        write_text(job.header, header)
+    update_text(job.header, write_header(contents, job.interface))
     if job.call.is_python:
         for path, text in write_python_files(contents).items():
             write_text(job.python_dir / path, text)

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from .. import resources
 from ..errors import BuildError
-from ..files import write_text
 from ..link.base import C_FLAGS
 from ..link.symbols import ffi_functions
-from ..package.native import native_layout
+from ..package.native import native_layout, update_text
 from ..package.python_module import library_path
 from ..platforms import Platform
 from ..settings import Settings, read_settings
@@ -178,9 +177,7 @@ def _declare(question: Question, toolchain: Toolchain) -> Answer:
         "library_stem": library.stem,
         "library_suffix": library.suffix,
     }
-    # The build depends on this file, so its date must change only with its text.
-    if not job.file.is_file() or job.file.read_text("ascii") != job.text():
-        write_text(job.file, job.text())
+    update_text(job.file, job.text())
     job.header.parent.mkdir(exist_ok=True)
     return answer
 

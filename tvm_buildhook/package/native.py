@@ -43,6 +43,12 @@ class NativeFiles:
     data_exports: tuple[str, ...]
 
 
+def update_text(path: Path, text: str) -> None:
+    """Write a file unless it has that text, so that a build by dates does not redo what depends on it."""
+    if not path.is_file() or path.read_bytes() != text.encode():
+        write_text(path, text)
+
+
 def _defines(request: Request) -> tuple[tuple[str, str], ...]:
     defines = [("TBH_EMBEDDED", str(int(request.module.runtime == "embedded")))]
     if request.symbol_prefix:
@@ -100,7 +106,7 @@ def write_native_files(contents: Contents, folder: Path, interface: Interface = 
         symbols = [emit.Symbol(prefix + name, exported=not interface.is_system_lib) for name in names]
         symbols.append(emit.Symbol(hidden, exported=False))
         emit.emit_object(stream, path, platform.triple, symbols, large_above=emit.MODULE_LARGE_ABOVE)
-    write_text(layout.drivers, runtime_settings(contents)[1])
+    update_text(layout.drivers, runtime_settings(contents)[1])
     text = tables.write_tables(contents, blob, interface)
     if interface.is_system_lib:
         text += system_lib.write_registration(contents, interface)
