@@ -42,10 +42,19 @@ const struct {
   uint32_t zero_fill, alignment;
 } _tls_used = {&_tls_start, &_tls_end, &_tls_index, tbh_no_tls_callbacks, 0, 0};
 
-/* Microsoft's headers define these inline, so ucrtbase.dll lacks them. */
+/* Microsoft's headers and static library define these, so ucrtbase.dll lacks them. */
 int __stdio_common_vsprintf(uint64_t options, char* text, size_t size, const char* format, void* locale,
                             va_list arguments);
 double ldexp(double value, int exponent);
+double frexp(double value, int* exponent);
+float _hypotf(float x, float y);
+int _crt_atexit(void (*function)(void));
+
+/* The process's list, since this DLL has no list of its own: the caller must have pinned the library. */
+int atexit(void (*function)(void)) { return _crt_atexit(function); }
+
+float hypotf(float x, float y) { return _hypotf(x, y); }
+float fabsf(float value) { return __builtin_fabsf(value); }
 
 int vsnprintf(char* text, size_t size, const char* format, va_list arguments) {
   const uint64_t standard_truncation = 2;
@@ -60,8 +69,13 @@ int snprintf(char* text, size_t size, const char* format, ...) {
   return length;
 }
 
-/* volatile, or the compiler makes this a call to itself. */
+/* volatile, or the compiler makes each of these a call to itself. */
 float ldexpf(float value, int exponent) {
   volatile double wide = value;
   return (float)ldexp(wide, exponent);
+}
+
+float frexpf(float value, int* exponent) {
+  volatile double wide = value;
+  return (float)frexp(wide, exponent);
 }

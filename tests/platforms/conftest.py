@@ -1,7 +1,11 @@
+import functools
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+from support import Project
 
 
 @pytest.fixture(scope="module")
@@ -27,3 +31,11 @@ def exports_of():
         return set(re.findall(pattern, listing, re.MULTILINE)) - {"_mh_dylib_header", "__dso_handle"}
 
     return read
+
+
+@pytest.fixture(scope="session")
+def wheel_for(tmp_path_factory):
+    """Build project/ for a platform tag, or for this machine, once."""
+    root = tmp_path_factory.mktemp("portable") / "project"
+    shutil.copytree(Path(__file__).with_name("project"), root)
+    return functools.cache(lambda tag: Project(root).wheel({"platform": tag} if tag else None))

@@ -1,0 +1,1 @@
+"""Kernels that lean on what differs between platforms."""
