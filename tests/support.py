@@ -97,7 +97,7 @@ class Project:
 
     def hook(self, name, output=None, settings=None, **options):
         """Call the backend in a process of its own, as a front end does. The result is the last line."""
-        arguments = [str(output)] * (output is not None) + [settings or {}]
+        arguments = [os.path.relpath(output or ".", self.root)] * (output is not None) + [settings or {}]
         code = f"import tvm_buildhook.build as backend; print(); print(backend.{name}(*{arguments!a}))"
         return run(sys.executable, "-c", code, cwd=self.root, **options)
 

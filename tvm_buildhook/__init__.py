@@ -1,6 +1,6 @@
 """Build Apache TVM kernels into wheels that need no compiler and no TVM."""
 
-from .config import TVMModule
+from .declaration import TVMModule
 
 __all__ = ["TVMModule"]
 __version__ = "0.1.0"

@@ -77,8 +77,9 @@ class Cache:
         """Drop the entries that are beyond the limit."""
         total = 0
         for _, size, path in sorted(self._entries(), reverse=True):
-            total += size
-            if total > self.limit:
+            if total + size <= self.limit:
+                total += size
+            else:
                 with contextlib.suppress(OSError):
                     path.unlink()
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from .backends import BACKENDS
 from .backends.base import Backend
+from .declaration import TVMModule
 from .errors import BuildError, unknown
 
 if sys.version_info >= (3, 11):
@@ -137,23 +138,6 @@ def read_module(table: Mapping[str, object], where: str) -> ModuleConfig:
         return _read_module(table)
     except BuildError as error:
         raise BuildError(f"{where}{error}") from None
-
-
-class TVMModule:
-    """A module for `setup(tvm_modules=[...])`.
-
-    It takes the keys of `[[tool.tvm-buildhook.modules]]`, with `_` for `-`. A target's options are a
-    dict, as in `cpu={"levels": ["x86-64-v3"]}`.
-    """
-
-    def __init__(self, name: str, sources: Iterable[str | os.PathLike[str]], **options: object) -> None:
-        self.name = name
-        self.sources = sources if isinstance(sources, str | os.PathLike) else list(sources)
-        self.options = options
-
-    def __repr__(self) -> str:
-        options = "".join(f", {key}={value!r}" for key, value in self.options.items())
-        return f"TVMModule({self.name!r}, sources={self.sources!r}{options})"
 
 
 def _read_pyproject(path: Path) -> list[ModuleConfig]:

@@ -43,7 +43,7 @@ def get_schema(tool: str = TABLE) -> dict[str, Any]:
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "$id": f"{tool}.schema.json",
+        "$id": f"file:///{tool}.schema.json",  # validate-pyproject needs an absolute one,
         "title": f"[tool.{tool}]",
         **_table({"modules": modules}),
     }

@@ -83,8 +83,9 @@ def cupy_stream(*arguments: Any) -> Any:
     tvm-ffi follows PyTorch's current stream by itself, but knows nothing of CuPy's.
     """
     cupy = modules["cupy"]
+    array: Any = getattr(cupy, "ndarray", ())  # the import may have been blocked
     for argument in arguments:
-        if isinstance(argument, getattr(cupy, "ndarray", ())):  # the import may have been blocked
+        if isinstance(argument, array):
             device = argument.data.device_id
             stream = cupy.cuda.get_current_stream(device).ptr
             return tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", device), stream) if stream else None
@@ -132,7 +133,7 @@ class _TensorBase:
         import numpy
 
         if not hasattr(numpy, self.dtype) and self.dtype != "bool":
-            import ml_dtypes  # noqa: F401  # it teaches NumPy the names of bfloat16 and the like
+            __import__("ml_dtypes")  # it teaches NumPy the names of bfloat16 and the like
         array = numpy.empty(self.shape, self.dtype)
         self._control("copy", array.reshape(-1).view("uint8"), self._tensor)
         return array

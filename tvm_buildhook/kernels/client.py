@@ -67,8 +67,8 @@ def _run_worker(
 ) -> Iterator[Plan | Done]:
     """Yield each module's plan, then its units."""
     check_tvm()
-    # Bytecode for the sources is never written or read (see sources.py). The hash seed orders their sets.
-    environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
+    # The hash seed orders the sources' sets. Both processes must spell file names alike.
+    environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": str(sys.flags.utf8_mode), "PYTHONUNBUFFERED": "1"}
     command = [sys.executable, "-c", _BOOTSTRAP, str(resources.PACKAGE.parent)]
     doing, failure = "starting", None
     progress.status("loading TVM")
