@@ -1,0 +1,34 @@
+"""Measures each row beside its peer, and prints the ratios: `python benchmarks [SUITE...]`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+
+from harness import Row, table
+from plot import draw
+
+SUITES = ("builds", "calls", "unscheduled", "embed", "constants")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python benchmarks", description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default: all"
+    )
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw the rows; needs matplotlib")
+    options = parser.parse_args()
+    for suite in set(options.suites) - set(SUITES):
+        parser.error(f"there is no suite {suite}")
+    rows: list[Row] = []
+    for suite in options.suites or SUITES:
+        print(f"measuring {suite}", file=sys.stderr, flush=True)
+        rows += importlib.import_module(suite).measure()
+    print(table(rows))
+    if options.plot:
+        draw(rows, options.plot)
+
+
+main()

@@ -1,0 +1,164 @@
+"""Starting, calling and running built kernels, against bare tvm-ffi and TVM's JIT for this very CPU."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness import Row, in_turns, table
+
+ROUNDS = 21
+THREADS = 2
+EXAMPLE = Path(__file__).resolve().parent.parent / "example_project" / "kernels"
+
+PYPROJECT = """
+[[tool.tvm-buildhook.modules]]
+name = "built"
+sources = ["scheduled.py"]
+"""
+
+# Both sides get the same schedules: the example's own for matmul, and our default ones for the rest.
+SOURCE = f"""
+import sys
+sys.path.insert(0, {str(EXAMPLE)!r})
+import add, matmul, normalize
+from tvm.script import tirx as T
+from tvm_buildhook.kernels.cpu_schedule import schedule
+
+@T.prim_func(s_tir=True)
+def launch(marks: T.Buffer((32,), "int32")):
+    for i in T.parallel(2):
+        marks[i * 16] = 1
+
+def kernels(target):
+    plain = {{"add": add.add, "softmax": normalize.softmax, "rms_norm": normalize.rms_norm}}
+    scheduled = {{name: schedule(f, target).with_attr("tirx.is_scheduled", 1) for name, f in plain.items()}}
+    return {{**scheduled, **matmul.kernels(target), "launch": launch}}
+"""
+
+START = """
+import time, numpy
+a = numpy.ones(8, "float32")
+started = time.perf_counter()
+{}
+print(time.perf_counter() - started)
+"""
+JIT_START = f"""
+import sys, tvm
+sys.path.insert(0, {str(EXAMPLE)!r})
+import add
+tvm.compile(add.add, "llvm")(*map(tvm.runtime.tensor, (a, a, a)))
+"""
+
+
+def python(folder: Path, *arguments: str) -> str:
+    # An installed wheel has its bytecode, so let Python write it.
+    environment = {**os.environ, "TVM_NUM_THREADS": str(THREADS), "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=environment, text=True)
+
+
+def start_rows(folder: Path) -> list[Row]:
+    def start(code: str) -> float:
+        return float(python(folder, "-c", START.format(code)))
+
+    ours = partial(start, "import built; built.add(a, a, a)")
+    ours()
+    bare = in_turns(ours, partial(start, "import tvm_ffi"), ROUNDS)
+    jit = in_turns(ours, partial(start, JIT_START), 3)
+    name = "start to first result"
+    return [Row(name, *bare, "s", "import tvm_ffi", 1.15), Row(name, *jit, "s", "TVM's JIT")]
+
+
+def timer(function: Callable[..., Any], arguments: list[Any]) -> Callable[[], float]:
+    """Make a sampler of the seconds that a call takes, over a batch of about 20 ms."""
+    names = {f"x{index}": argument for index, argument in enumerate(arguments)}
+    clock = timeit.Timer(f"f({', '.join(names)})", globals={"f": function, **names})
+    clock.timeit(3)
+    count = max(3, int(0.02 / (clock.timeit(10) / 10)))
+
+    def sample() -> float:
+        time.sleep(0.05)  # until the other side's threads have stopped spinning
+        return min(clock.repeat(3, count)) / count
+
+    return sample
+
+
+def rows_in_this_process() -> list[Row]:
+    import numpy as np
+    import tvm
+    import tvm_ffi
+
+    sys.path.insert(0, "")
+    ops = importlib.import_module("built")
+    width = {"x86-64-v4": 512, "x86-64-v3": 256}.get(ops.runtime.info()["cpu_level"], 128)
+    cpu = tvm.target.codegen.llvm_get_system_cpu()
+    target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "vector-width": width})
+    functions = importlib.import_module("scheduled").kernels(target)
+    module = tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in functions.items()})
+    jit = tvm.tirx.build(module, target)
+
+    def tensors(*shapes: tuple[int, ...]) -> list[Any]:
+        return [tvm.runtime.tensor(np.random.default_rng(0).random(shape, "float32")) for shape in shapes]
+
+    def row(name: str, kernel: str, peer: Any, peer_name: str, arguments: list[Any], most: float) -> Row:
+        samples = in_turns(timer(getattr(ops, kernel), arguments), timer(peer[kernel], arguments), ROUNDS)
+        return Row(name, *samples, "s", peer_name, most)
+
+    small, bare = tensors((8,), (8,), (8,)), tvm_ffi.load_module("./built.kernels.so")
+    rows = [
+        row(
+            "call of an 8-element add, NumPy arrays",
+            "add",
+            bare,
+            "bare tvm-ffi",
+            [t.numpy() for t in small],
+            1.3,
+        ),
+        row("call of an 8-element add, tvm-ffi tensors", "add", bare, "bare tvm-ffi", small, 1.3),
+    ]
+    work = {
+        "add": tensors(*[(1 << 20,)] * 3),
+        "matmul": tensors((512, 512), (512, 256), (512, 256)),
+        "softmax": tensors((1024, 1024), (1024, 1024)),
+        "rms_norm": tensors((1024, 1024), (1024,), (1024, 1024)),
+    }
+    rows += [row(f"{name}, same schedule", name, jit, "TVM's JIT", work[name], 1.05) for name in work]
+    marks = [tvm.runtime.tensor(np.zeros(32, "int32"))]
+    rows.append(row("empty parallel launch", "launch", jit, "TVM's pool", marks, 1))
+
+    time.sleep(0.2)
+    idle = []
+    for _ in range(3):
+        ops.launch(*marks)
+        started = time.process_time()
+        time.sleep(1)
+        idle.append(time.process_time() - started)
+    return [*rows, Row("CPU time in the second after a launch", idle, [1] * 3, "s", "one busy thread", 0.01)]
+
+
+def measure() -> list[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "pyproject.toml").write_text(PYPROJECT)
+        (folder / "scheduled.py").write_text(SOURCE)
+        python(folder, "-m", "tvm_buildhook", "build", "-o", ".")
+        measured = json.loads(python(folder, str(Path(__file__).resolve()), "--here"))
+        return [*start_rows(folder), *(Row(**fields) for fields in measured)]
+
+
+if __name__ == "__main__":
+    print(
+        json.dumps(list(map(vars, rows_in_this_process())))
+        if sys.argv[1:] == ["--here"]
+        else table(measure())
+    )

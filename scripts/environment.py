@@ -1,0 +1,75 @@
+"""Sets up what the scripts beside this one need. It uses only the standard library."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# Debian's names for what the tests run on.
+SYSTEM_PACKAGES = (
+    "binutils",
+    "g++",
+    "git",
+    "libc6-arm64-cross",
+    "libstdc++6-arm64-cross",
+    "libvulkan-dev",
+    "lld",
+    "llvm",
+    "make",
+    "mesa-vulkan-drivers",
+    "ocl-icd-libopencl1",
+    "opencl-c-headers",
+    "pocl-opencl-icd",
+    "qemu-user",
+    "spirv-headers",
+    "spirv-tools",
+    "vulkan-validationlayers",
+    "wine",
+    "wine64",
+)
+
+
+def run(*command: str | Path, env: dict[str, str] | None = None) -> None:
+    """Run a command in the checkout, and end with its status if it fails."""
+    words = list(map(str, command))
+    print("+", shlex.join(words), flush=True)
+    if status := subprocess.call(words, cwd=ROOT, env={**os.environ, **(env or {})}):
+        raise SystemExit(status)
+
+
+def make_venv(folder: Path) -> Path:
+    """Give the Python of an environment, which is made unless it exists."""
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    if not python.exists():
+        venv.create(folder, with_pip=True, symlinks=sys.platform != "win32")
+    return python
+
+
+def _is_installed(package: str) -> bool:
+    status = subprocess.run(["dpkg-query", "-W", "-f=${Status}", package], capture_output=True, text=True)
+    return "ok installed" in status.stdout
+
+
+def install_system_packages() -> None:
+    if not shutil.which("apt-get"):
+        print(f"There is no apt-get here. The tests need your system's: {', '.join(SYSTEM_PACKAGES)}")
+    elif missing := [package for package in SYSTEM_PACKAGES if not _is_installed(package)]:
+        apt = [*(["sudo"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        run(*apt, "update")
+        run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+
+
+def development_python() -> Path:
+    """Give the Python of .venv, with this checkout and all its tools installed."""
+    python = make_venv(ROOT / ".venv")
+    run(python, "-m", "pip", "install", "--quiet", "uv")
+    groups = [word for group in ("test", "lint", "benchmarks") for word in ("--group", group)]
+    run(python, "-m", "uv", "pip", "install", "--quiet", "--python", python, "-e", ".[cross,cuda]", *groups)
+    return python

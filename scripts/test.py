@@ -1,0 +1,20 @@
+"""Installs what the tests need, and runs them. Its arguments go to pytest."""
+
+import os
+import sys
+
+from environment import development_python, install_system_packages, run
+
+install_system_packages()
+python = development_python()
+path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+run(
+    python,
+    "-m",
+    "pytest",
+    "--numprocesses=auto",
+    "--maxprocesses=8",
+    "--dist=loadfile",
+    *sys.argv[1:],
+    env={"PATH": path},
+)
