@@ -74,7 +74,7 @@ class Machine:
         return replace(self, launcher=(*self.launcher, "-cpu", cpu))
 
     def call(self, *calls):
-        """Make the calls, each a name and arrays, in one process. Give their errors, and update the arrays."""
+        """Make the calls, each a name and arrays, in one process. Give their errors; update the arrays."""
         parts = [_sized(str(self.ffi).encode()), _sized(str(self.library).encode())]
         for name, *arrays in calls:
             parts += [_sized(name.encode()), struct.pack("<q", len(arrays))]
