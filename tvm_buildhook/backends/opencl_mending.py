@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from typing import Any
 
 import tvm
@@ -12,6 +14,7 @@ from tvm import tirx
 _MATH = frozenset("acos acosh asin asinh atan atan2 atanh copysign hypot ldexp log1p nextafter tan".split())  # noqa: SIM905
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod)
 _BITWISE = (tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.BitwiseNot, tirx.LShift, tirx.RShift)
+_FLOATS = {"float32": ("float", "<f"), "float64": ("double", "<d")}
 _NARROW = ("int8", "uint8", "int16", "uint16")
 
 
@@ -39,8 +42,22 @@ def _keep_narrow(node: Any) -> Any:
     return tirx.Cast(dtype, type(node)(*(tirx.Cast(wide, operand) for operand in operands)))
 
 
+def _keep_digits(number: Any) -> Any:
+    """TVM prints a float with seven digits, which is too few even for a float32."""
+    dtype, value = str(number.ty), float(number.value)
+    if dtype not in _FLOATS or not math.isfinite(value) or float(f"{value:e}") == value:
+        return number
+    name, code = _FLOATS[dtype]
+    bits = int.from_bytes(struct.pack(code, value), "little")
+    return tirx.call_pure_extern(dtype, f"as_{name}", tirx.const(bits, dtype.replace("float", "uint")))
+
+
 def mend_functions(functions: tvm.IRModule) -> tvm.IRModule:
-    rules = [(tvm.ir.Call, _call_opencl_math), ((*_ARITHMETIC, *_BITWISE), _keep_narrow)]
+    rules = [
+        (tvm.ir.Call, _call_opencl_math),
+        ((*_ARITHMETIC, *_BITWISE), _keep_narrow),
+        (tirx.FloatImm, _keep_digits),
+    ]
     mended = {
         var: func.with_body(tvm_ffi.structural_map(func.body, rules))
         for var, func in functions.functions.items()
