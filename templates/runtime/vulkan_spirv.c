@@ -15,6 +15,8 @@ enum {
   SpirvOpConstant = 43,
   SpirvOpVariable = 59,
   SpirvOpDecorate = 71,
+  SpirvOpAtomicCompareExchange = 230,
+  SpirvOpAtomicIAdd = 234,
   SpirvCapabilityFloat16 = 9,
   SpirvCapabilityFloat64 = 10,
   SpirvCapabilityInt64 = 11,
@@ -28,6 +30,7 @@ enum {
   SpirvDecorationBinding = 33,
   SpirvExecutionModeLocalSize = 17,
   SpirvExecutionModeSignedZeroInfNanPreserve = 4461,
+  SpirvScopeWorkgroup = 2,
   SpirvStorageClassWorkgroup = 4,
   SpirvStorageClassStorageBuffer = 12,
 };
@@ -42,8 +45,9 @@ typedef struct {
   const char* missing_feature;
 } VulkanShader;
 
-static const char* vulkan_missing_feature(const VulkanDevice* device, uint32_t capability) {
 #define VULKAN_FEATURE(features, name) ((features).name ? NULL : #name)
+
+static const char* vulkan_missing_feature(const VulkanDevice* device, uint32_t capability) {
   switch (capability) {
     case SpirvCapabilityFloat16: return VULKAN_FEATURE(device->narrow, shaderFloat16);
     case SpirvCapabilityFloat64: return VULKAN_FEATURE(device->core.features, shaderFloat64);
@@ -103,6 +107,12 @@ static bool vulkan_scan_shader(const VulkanDevice* device, VulkanShader* shader,
       case SpirvOpTypeArray: id[1]->number = id[2]->number * id[3]->number; break;
       case SpirvOpTypePointer: id[1]->number = id[3]->number; break;
       case SpirvOpConstant: id[2]->number = word[3]; break;
+      case SpirvOpAtomicCompareExchange:
+      case SpirvOpAtomicIAdd:
+        if (id[1]->number == 8 && id[4]->number == SpirvScopeWorkgroup && !shader->missing_feature) {
+          shader->missing_feature = VULKAN_FEATURE(device->atomics, shaderSharedInt64Atomics);
+        }
+        break;
       case SpirvOpVariable:
         if (word[3] == SpirvStorageClassWorkgroup) shader->shared_bytes += id[1]->number;
         if (word[3] != SpirvStorageClassStorageBuffer) break;

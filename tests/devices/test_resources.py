@@ -67,11 +67,10 @@ def test_calls_and_allocations_leak_nothing(site, device):
             counts = mallinfo().counts
             return counts[4] + counts[7]  # mapped, and in the arenas
 
-        before = bytes_in_use_after(2000, 1000)
-        growth = bytes_in_use_after(100_000, 10_000) - before
-        assert (total.numpy() == 102_000).all()
-        # One smallest chunk for each allocation would be 320,000 bytes.
-        assert growth < 200_000, growth
+        # Pools and Python's own tables grow once in a while. A leak grows in every round.
+        growth = np.diff([bytes_in_use_after(25_000, 2_500) for _ in range(4)])
+        assert (total.numpy() == 100_000).all()
+        assert growth.min() < 20_000, growth  # malloc's smallest chunk for each allocation is 80,000
 
     site.run(program, device)
 

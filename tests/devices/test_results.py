@@ -38,4 +38,10 @@ def test_random_expressions(ops, device, result, seed):
     for dtype in cases.EXPRESSION_TYPES:
         bounds = (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else ()
         inputs.append(random_array(random, cases.Tensor((cases.INPUT_ROWS, cases.LENGTH), dtype, *bounds)))
-    compare(ops, f"random_{result}_{seed}", device, inputs, cases.Tensor((cases.ROWS, cases.LENGTH), result))
+    compare(
+        ops,
+        f"random_{result}_{seed}",
+        device,
+        inputs,
+        cases.Tensor((cases.ROWS[result], cases.LENGTH), result),
+    )

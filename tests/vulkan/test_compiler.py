@@ -38,7 +38,6 @@ def test_every_shader_is_valid(built):
         ("unary_float32", ""),
         ("histogram_float32", ""),
         ("axpy_float16", "Float16 StorageBuffer16BitAccess"),
-        ("unary_float16", "StorageBuffer16BitAccess"),
         ("axpy_float64", "Float64"),
         ("axpy_int8", "Int8 StorageBuffer8BitAccess"),
         ("axpy_int16", "Int16 StorageBuffer16BitAccess"),

@@ -101,7 +101,6 @@ class Op(IntEnum):
 
 class Glsl(IntEnum):
     RoundEven = 2
-    Trunc = 3
     FAbs = 4
     Floor = 8
     Ceil = 9

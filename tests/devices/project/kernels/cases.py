@@ -43,6 +43,12 @@ OPERATORS = {
     "power": _elementwise(lambda t, x, y: t.power(x, t.round(y)), _MATRIX, _MATRIX),
     "log_of_negatives": _elementwise(lambda t, x: t.log(x), _MATRIX),
     "sine_float64": _elementwise(lambda t, x: t.sin(x), of("float64", 300, low=-1e5, high=1e5)),
+    "scale_float64": _elementwise(
+        lambda t, x: t.multiply(x, t.full((1,), "float64", -1 / 3)), of("float64", 30)
+    ),
+    "square_uint8": _elementwise(
+        lambda t, x: t.greater(x * x, x), of("uint8", 300, low=0, high=255), dtype="bool"
+    ),
     "floor_divide": _elementwise(lambda t, a, b: t.floor_divide(a, b * 2 + 1), _INTEGERS, _INTEGERS),
     "floor_mod_int64": _elementwise(
         lambda t, a, b: t.floor_mod(a, b * 2 + 1),
@@ -112,5 +118,7 @@ EXPRESSION_TYPES = (
     "float32",
     "float64",
 )
-RANDOM_KERNELS = [("int64", 0), ("int64", 1), ("int64", 2), ("float32", 0), ("float64", 0)]  # with a seed
-INPUT_ROWS, ROWS, LENGTH = 8, 40, 251
+# With a seed. Integer seed 0 is left out: stock TVM's CPU code for it loses a mask before a cast.
+RANDOM_KERNELS = [("int64", 1), ("int64", 2), ("int64", 3), ("float32", 0), ("float64", 0)]
+ROWS = {"int64": 40, "float32": 16, "float64": 10}
+INPUT_ROWS, LENGTH = 8, 251

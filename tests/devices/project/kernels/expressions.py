@@ -125,9 +125,9 @@ class _Generator:
 def _function(dtype, seed, on_cpu):
     """One store for each row. Nesting the rows under conditions would take TVM's simplifier minutes."""
     inputs = {name: tirx.decl_buffer((INPUT_ROWS, LENGTH), name, f"in_{name}") for name in EXPRESSION_TYPES}
-    out, column = tirx.decl_buffer((ROWS, LENGTH), dtype, "out"), tirx.Var("column", "int32")
+    out, column = tirx.decl_buffer((ROWS[dtype], LENGTH), dtype, "out"), tirx.Var("column", "int32")
     generator = _Generator(f"{dtype} {seed}", inputs, column)
-    rows = [tirx.BufferStore(out, generator.expression(dtype), [row, column]) for row in range(ROWS)]
+    rows = [tirx.BufferStore(out, generator.expression(dtype), [row, column]) for row in range(ROWS[dtype])]
     if on_cpu:
         loop = tirx.For(column, 0, LENGTH, tirx.ForKind.SERIAL, tirx.SeqStmt(rows))
     else:

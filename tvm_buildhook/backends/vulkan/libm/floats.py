@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..scalars import I32
 from ..spirv import Glsl
@@ -46,9 +46,24 @@ def copysign(x: Value, sign: Value) -> Value:
     return (_magnitude(x) | sign.bits & _sign_bit(x)).bitcast(x.type)
 
 
-def rounding(op: Glsl) -> Callable[[Value], Value]:
-    """A device's own rounding may lose the sign of a zero."""
-    return lambda x: copysign(x.glsl(op), x)
+def floor(x: Value) -> Value:
+    return copysign(x.glsl(Glsl.Floor), x)  # a device may lose the sign of a zero
+
+
+def ceil(x: Value) -> Value:
+    return copysign(x.glsl(Glsl.Ceil), x)
+
+
+def trunc(x: Value) -> Value:
+    """Lavapipe's Trunc is only as precise as a float32."""
+    return copysign(abs(x).glsl(Glsl.Floor), x)
+
+
+@subroutine
+def nearbyint(x: Value) -> Value:
+    """Lavapipe's RoundEven is wrong for some float64 values. A sum with no fraction bits rounds rightly."""
+    size, whole = abs(x), 2.0**x.type.fraction_bits
+    return copysign((size < whole).select(size + whole - whole, size), x)
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
