@@ -6,6 +6,7 @@ from .base import Backend
 from .carried import MetalBackend, ROCmBackend, WebGPUBackend
 from .cpu import CpuBackend
 from .cuda import CudaBackend
+from .hexagon import HexagonBackend
 from .opencl import OpenCLBackend
 from .vulkan import VulkanBackend
 
@@ -16,6 +17,7 @@ BACKENDS: dict[str, type[Backend]] = {
         CudaBackend,
         OpenCLBackend,
         VulkanBackend,
+        HexagonBackend,
         ROCmBackend,
         MetalBackend,
         WebGPUBackend,

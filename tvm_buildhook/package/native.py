@@ -9,6 +9,7 @@ from .. import resources
 from ..blob import emit
 from ..blob.layout import build_blob
 from ..blob.stream import Stream
+from ..errors import BuildError
 from ..files import write_text
 from ..kernels.model import Request
 from . import manifest, system_lib, tables, tvm_runtime
@@ -34,10 +35,8 @@ class NativeLayout:
 
 @dataclass(frozen=True)
 class NativeFiles:
-    tables: Path  # C
-    runtime: Path  # C, and the same for all modules that agree in `runtime_settings`
-    defines: tuple[tuple[str, str], ...]
-    include_dirs: tuple[Path, ...]
+    """What the sources add to a `NativeLayout`."""
+
     objects: tuple[Path, ...]
     exports: tuple[str, ...]
     data_exports: tuple[str, ...]
@@ -63,11 +62,20 @@ def _system_libraries(request: Request) -> tuple[str, ...]:
     return ("m", "dl") if "android" in platform.triple else ("m", "dl", "pthread")
 
 
-def runtime_settings(contents: Contents) -> tuple[tuple[tuple[str, str], ...], str]:
-    """Give the runtime's defines, and its list of drivers."""
-    request = contents.request
-    is_embedded = request.module.runtime == "embedded"
-    return _defines(request), tables.write_driver_list(request.backends if is_embedded else ())
+def driver_list(request: Request) -> str:
+    """Give the text of `NativeLayout.drivers`."""
+    return tables.write_driver_list(request.backends if request.module.runtime == "embedded" else ())
+
+
+def _runtime_source(request: Request) -> str:
+    if request.platform.os != "hexagon":
+        return "runtime.c"
+    if request.module.runtime != "embedded":
+        raise BuildError(f'on Hexagon the runtime is "embedded", not "{request.module.runtime}"')
+    for backend in request.backends:
+        if backend.is_gpu:
+            raise BuildError(f'on Hexagon the targets are "hexagon" and "cpu", not "{backend.name}"')
+    return "hexagon/platform.c"
 
 
 def native_layout(request: Request, folder: Path) -> NativeLayout:
@@ -75,7 +83,7 @@ def native_layout(request: Request, folder: Path) -> NativeLayout:
     return NativeLayout(
         tables=folder / "tables.c",
         drivers=folder / "drivers.inc",
-        runtime=templates / "runtime.c",
+        runtime=templates / _runtime_source(request),
         support_sources=(templates / "builtins.c",),
         data_objects=(folder / f"tbh_manifest{suffix}", folder / f"tbh_blob{suffix}"),
         defines=_defines(request),
@@ -106,16 +114,13 @@ def write_native_files(contents: Contents, folder: Path, interface: Interface = 
         symbols = [emit.Symbol(prefix + name, exported=not interface.is_system_lib) for name in names]
         symbols.append(emit.Symbol(hidden, exported=False))
         emit.emit_object(stream, path, platform.triple, symbols, large_above=emit.MODULE_LARGE_ABOVE)
-    update_text(layout.drivers, runtime_settings(contents)[1])
+    update_text(layout.drivers, driver_list(request))
     text = tables.write_tables(contents, blob, interface)
     if interface.is_system_lib:
         text += system_lib.write_registration(contents, interface)
     functions = [*(kernel.name for kernel in contents.kernels), tables.CONTROL]
+    write_text(layout.tables, text)
     return NativeFiles(
-        tables=write_text(layout.tables, text),
-        runtime=layout.runtime,
-        defines=layout.defines,
-        include_dirs=layout.include_dirs,
         objects=(*objects, *layout.data_objects),
         exports=tuple(map(interface.loader_symbol, functions)),
         data_exports=(manifest.SYMBOL, *blob_names, *context_names),

@@ -1,0 +1,100 @@
+"""Links a module's kernels and the Hexagon runtime into one shared library, with ziglang's clang and lld."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ... import resources
+from ...blob.format import POINTER, DevicePayload, FunctionInfo
+from ...cache import Cache, make_key
+from ...errors import BuildError
+from ...link.symbols import response_file
+from ...package.tables import BANNER, c_identifier, c_string, exported_name
+from ..base import CarriedKernel
+from . import TRIPLE
+
+# Below -O3, clang saves registers through routines that would have to be linked from Qualcomm's libgcc.
+_C_FLAGS = ("-std=c11", "-O3", "-G0", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-nostdinc")
+# The layout that a small loader expects: a SysV hash table, and nothing that needs protecting afterwards.
+_LINK_FLAGS = ("-shared", "-Bsymbolic", "--gc-sections", "--hash-style=sysv", "-znorelro", "--discard-all")
+_PACKED_ARGUMENTS = (POINTER, POINTER, (0, 32, 1), POINTER)
+
+
+def build_payload(kernels: Sequence[CarriedKernel], arch: str, cache: Cache) -> bytes:
+    """Give the module of kind "hexagon", as TVM would write it for the library."""
+    functions = tuple(
+        FunctionInfo(exported_name(kernel.name), _PACKED_ARGUMENTS, (), (0,) * len(_PACKED_ARGUMENTS))
+        for kernel in kernels
+    )
+    runtime_key = make_key("hexagon runtime", _zig_version(), arch)
+    digests = [(kernel.name, hashlib.sha256(kernel.object_file).hexdigest()) for kernel in kernels]
+    key = make_key("hexagon library", runtime_key, digests)
+    if (library := cache.get(key)) is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            if (runtime := cache.get(runtime_key)) is None:
+                runtime = _compile(
+                    '#include "hexagon/device.c"\n#include "builtins.c"\n', arch, Path(scratch)
+                )
+                cache.put(runtime_key, runtime)
+            entries = _compile(_write_entries(kernels), arch, Path(scratch))
+            library = _link([runtime, entries, *(kernel.object_file for kernel in kernels)], Path(scratch))
+        cache.put(key, library)
+    return DevicePayload("so", functions, library).to_bytes()
+
+
+def _write_entries(kernels: Sequence[CarriedKernel]) -> str:
+    lines = [BANNER, '#include "hexagon/internal.h"']
+    for kernel in kernels:
+        lines += [
+            f"TBH_HIDDEN TBH_PACKED({kernel.entry});",
+            f"TBH_HIDDEN const void* {kernel.context};",
+            f"TBH_EXPORT TBH_PACKED({c_identifier(exported_name(kernel.name))}) {{",
+            f"  return tbh_hexagon_call({c_string(kernel.name)}, {kernel.entry}, args, num_args, result);",
+            "}",
+        ]
+    return "\n".join([*lines, ""])
+
+
+def _compile(source: str, arch: str, folder: Path) -> bytes:
+    (folder / "source.c").write_text(source, encoding="utf-8")
+    headers = resources.package_folder("ziglang") / "lib"
+    # Of musl's headers only string.h is read, which means the same under any C library.
+    libc = (headers / "libc" / "include" / name for name in ("hexagon-linux-musl", "generic-musl"))
+    includes = (*resources.runtime_include_dirs(), headers / "include", *libc)
+    flags = (f"--target={TRIPLE}", f"-mcpu=hexagon{arch}", *_C_FLAGS, *(f"-I{path}" for path in includes))
+    _run_zig(folder, "clang", *flags, "-ffreestanding", "-fbuiltin", "-c", "source.c", "-o", "source.o")
+    return (folder / "source.o").read_bytes()
+
+
+def _link(objects: Sequence[bytes], folder: Path) -> bytes:
+    names = [f"{index}.o" for index in range(len(objects))]
+    for name, code in zip(names, objects, strict=True):
+        (folder / name).write_bytes(code)
+    (folder / "objects").write_text(response_file(names), encoding="utf-8")
+    _run_zig(folder, "ld.lld", *_LINK_FLAGS, "@objects", "-o", "kernels.so")
+    return (folder / "kernels.so").read_bytes()
+
+
+def _zig_version() -> str:
+    try:
+        return importlib.metadata.version("ziglang")
+    except importlib.metadata.PackageNotFoundError:
+        raise BuildError(
+            'the target "hexagon" is linked with ziglang: run `pip install "tvm-buildhook[cross]"` to get it'
+        ) from None
+
+
+def _run_zig(folder: Path, *arguments: str) -> None:
+    zig = resources.package_folder("ziglang") / ("zig.exe" if sys.platform == "win32" else "zig")
+    result = subprocess.run(
+        [zig, *arguments], cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if result.returncode:
+        output = (result.stdout + result.stderr).rstrip()
+        raise BuildError(f"cannot make the Hexagon library: `zig {arguments[0]}` failed:\n{output}")
