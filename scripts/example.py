@@ -10,10 +10,11 @@ from environment import ROOT, make_venv, run
 
 folder = ROOT / "build" / "example"
 shutil.rmtree(folder, ignore_errors=True)
-pip = (make_venv(folder / "venv"), "-m", "pip", "--quiet")
+python = make_venv(folder / "venv")
+pip = (str(python), "-m", "pip", "--quiet")
 # tvm-buildhook is not on PyPI, so pip's isolated build gets it from a folder.
 run(*pip, "wheel", "--no-deps", "--wheel-dir", folder / "tools", ROOT)
 options = ("--no-deps", "--find-links", folder / "tools", "--wheel-dir", folder / "dist", *sys.argv[1:])
 run(*pip, "wheel", *options, ROOT / "example_project")
 run(*pip, "install", *(folder / "dist").glob("*.whl"))
-run(pip[0], "-m", "example_kernels")
+run(python, "-m", "example_kernels")

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from .blob.constants import Constant, read_constants
 from .blob.emit import check_size
 from .blob.stream import Stream
-from .cache import Cache, make_key
+from .cache import Cache
 from .config import ModuleConfig
 from .errors import BuildError
 from .files import expand, replacing, write_text
 from .inputs import Inputs
 from .kernels.client import compile_modules, find_inputs
 from .kernels.model import CompiledModule, Request
-from .link.ninja import link
-from .link.plan import CSource, LinkPlan
-from .link.toolchain import Toolchain, find_toolchain
+from .library import compile_runtime, link_library
+from .link.toolchain import find_toolchain
 from .package.contents import Contents, arrange
-from .package.native import runtime_settings, write_native_files
 from .package.python_module import library_path, write_python_files
 from .progress import Progress, count, format_size
 from .settings import Settings
@@ -48,22 +46,23 @@ def build_modules(
     toolchain = find_toolchain(settings.platform)
     built = []
     try:
-        all_compiled = compile_modules(requests, cache, settings.jobs, progress)
-        for compiled, its_constants in zip(all_compiled, constants, strict=True):
-            request, contents = compiled.request, arrange(compiled, its_constants)
-            progress.status(f"linking {request.module.name}")
-            library = library_path(request.module.name, settings.platform)
-            _link_library(contents, toolchain, cache, settings.jobs, folder / library)
-            files = {
+        with ThreadPoolExecutor(1) as background:
+            runtimes = background.map(lambda request: compile_runtime(request, toolchain, cache), requests)
+            if settings.jobs == 1:
+                background.shutdown()
+            all_compiled = compile_modules(requests, cache, settings.jobs, progress)
+        for compiled, its_constants, runtime in zip(all_compiled, constants, runtimes, strict=True):
+            contents = arrange(compiled, its_constants)
+            progress.status(f"linking {compiled.request.module.name}")
+            library = library_path(compiled.request.module.name, settings.platform)
+            link_library(contents, runtime, toolchain, cache, settings.jobs, folder / library)
+            files = {library: folder / library}
+            files |= {
                 path: write_text(folder / path, text) for path, text in write_python_files(contents).items()
             }
-            built.append(
-                BuiltModule(
-                    request, compiled.plan.inputs, folder / library, {**files, library: folder / library}
-                )
-            )
+            built.append(BuiltModule(compiled.request, compiled.plan.inputs, files[library], files))
             write_listings(compiled, settings)
-            for line in summarize(compiled, contents, (folder / library).stat().st_size):
+            for line in summarize(compiled, contents, files[library].stat().st_size):
                 progress.say(line)
     finally:
         progress.clear()
@@ -126,45 +125,6 @@ def source_files(root: Path, modules: Sequence[ModuleConfig], settings: Settings
     return list(dict.fromkeys(files))
 
 
-def _link_library(contents: Contents, toolchain: Toolchain, cache: Cache, jobs: int, output: Path) -> None:
-    request = contents.request
-    runtime_key = make_key("runtime", toolchain.identity, request.platform, runtime_settings(contents))
-    units = [variant.unit.key for kernel in contents.kernels for variant in kernel.variants]
-    # Hashing constants would take as long as linking them, and they would crowd out the rest of the cache.
-    key = (
-        None
-        if contents.constants
-        else make_key("library", runtime_key, request.module, request.backends, units)
-    )
-    if library := key and cache.get(key):
-        with replacing(output) as partial:
-            partial.write_bytes(library)
-        return
-    output.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the output, not in the system's temporary folder, which may be memory.
-    with tempfile.TemporaryDirectory(dir=output.parent, prefix=".link-") as scratch:
-        folder, suffix = Path(scratch), request.platform.object_suffix
-        files = write_native_files(contents, folder)
-        sources, objects = (
-            [CSource(files.tables, folder / f"tables{suffix}", files.defines)],
-            list(files.objects),
-        )
-        runtime = CSource(files.runtime, folder / f"runtime{suffix}", files.defines)
-        if cached_runtime := cache.get(runtime_key):
-            runtime.output.write_bytes(cached_runtime)
-            objects.insert(0, runtime.output)
-        else:
-            sources.append(runtime)
-        plan = LinkPlan(
-            tuple(sources), files.include_dirs, tuple(objects), files.exports, files.data_exports, output
-        )
-        link(plan, toolchain, folder, jobs)
-        if not cached_runtime:
-            cache.put(runtime_key, runtime.output.read_bytes())
-    if key:
-        cache.put(key, output.read_bytes())
-
-
 def write_listings(compiled: CompiledModule, settings: Settings) -> None:
     if settings.dump_dir is None:
         return
@@ -196,6 +156,8 @@ def summarize(compiled: CompiledModule, contents: Contents, library_size: int | 
             kernel.name for kernel in contents.kernels if any(variant.tuned for variant in kernel.variants)
         ]
         lines.append(f"{name}: the tuning database covers {', '.join(tuned) or 'no kernel'}")
+    if slow := [unit.label for unit in compiled.plan.units if compiled.codes[unit.key].fallback]:
+        lines.append(f"{name}: the best schedule did not compile, so a slower one serves {', '.join(slow)}")
     if compiled.plan.inputs.untracked:
         lines.append(f"{name}: its sources run at every build, because {compiled.plan.inputs.untracked}")
     return lines

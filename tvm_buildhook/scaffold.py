@@ -34,8 +34,8 @@ def write_project(folder: Path, name: str | None, form: str) -> str:
     files = {}
     for layer in (resources.folder("templates") / "project" / part for part in ("common", form)):
         for template in sorted(layer.rglob("*.in")):
-            path = fill(template.relative_to(layer).as_posix()).removesuffix(".in")
-            files[folder / path] = fill(template.read_text(encoding="utf-8"))
+            relative = fill(template.relative_to(layer).as_posix()).removesuffix(".in")
+            files[folder / relative] = fill(template.read_text(encoding="utf-8"))
     for path in files:
         if path.exists():
             raise BuildError(f"{path} exists already, and nothing was written")

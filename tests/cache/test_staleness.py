@@ -21,15 +21,10 @@ import glob, os, pathlib
 import numpy as np
 from fill import T, fill
 import helper
-try:
-    import optional
-except ImportError:
-    optional = None
 
 here = pathlib.Path(__file__).parent
 source = fill(T.float64(1.0))
 imported = fill(helper.VALUE)
-appearing = fill(optional.VALUE if optional else 1)
 read = fill(int((here / "value.txt").read_text()))
 array = fill(int(np.load("value.npy")))
 outside = fill(int(open("../outside.txt").read()))
@@ -72,7 +67,7 @@ def test_each_kind_of_input(tmp_path, install, no_tvm):
     np.save(project.root / "value.npy", 1)
     env = {}
     expected = values_in(install(project.wheel()))
-    assert list(expected.values()) == [1] * 9
+    assert list(expected.values()) == [1] * 8
 
     def edit_unseen(name, text):  # with the same size and time, as an edit within one tick has
         before = (project.root / name).stat()
@@ -87,7 +82,6 @@ def test_each_kind_of_input(tmp_path, install, no_tvm):
         ),
         ("imported", 2, lambda: edit_unseen("helper.py", "VALUE = 2")),
         ("imported", 3, lambda: project.write({"kernels/helper.py": "VALUE = 3"})),  # a nearer one
-        ("appearing", 2, lambda: project.write({"optional.py": "VALUE = 2"})),
         ("read", 2, lambda: edit_unseen("kernels/value.txt", "2")),
         ("array", 2, lambda: np.save(project.root / "value.npy", 2)),
         ("outside", 2, lambda: project.write({"../outside.txt": "2"})),

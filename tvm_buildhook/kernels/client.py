@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import pickle
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import IO
 
 from .. import resources
 from ..backends.base import CarriedKernel
@@ -20,6 +18,7 @@ from ..files import shown
 from ..inputs import Inputs, file_digest
 from ..progress import Progress
 from ..versions import check_tvm
+from . import channel
 from .model import Code, CompiledModule, Crashed, Doing, Done, Plan, Request
 
 # The worker must be this very copy of the tool, and must not see the project's files as modules yet.
@@ -54,32 +53,24 @@ def _crash_error(crash: Crashed, doing: str, log: str) -> BuildError:
     return BuildError("\n  ".join([f"TVM crashed ({how}) while {crash.what or doing}", *lines[-5:]]))
 
 
-def _unpickle_all(stream: IO[bytes]) -> Iterator[object]:
-    try:
-        while True:
-            yield pickle.load(stream)
-    except (EOFError, pickle.UnpicklingError):  # the end, or a worker that died within a message
-        return
-
-
 def _run_worker(
     requests: Sequence[Request], cache: Cache, jobs: int, progress: Progress
 ) -> Iterator[Plan | Done]:
     """Yield each module's plan, then its units."""
     check_tvm()
-    # The hash seed orders the sources' sets. Both processes must spell file names alike.
-    environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": str(sys.flags.utf8_mode), "PYTHONUNBUFFERED": "1"}
+    # The hash seed orders the sources' sets.
+    environment = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
     command = [sys.executable, "-c", _BOOTSTRAP, str(resources.PACKAGE.parent)]
     doing, failure = "starting", None
     progress.status("loading TVM")
     with tempfile.TemporaryFile() as job, tempfile.TemporaryFile() as log:
-        pickle.dump((requests, cache, jobs), job)
+        channel.send(job, (requests, cache, jobs))
         job.seek(0)
         with subprocess.Popen(
             command, stdin=job, stdout=subprocess.PIPE, stderr=log, env=environment
         ) as worker:
             assert worker.stdout is not None
-            for message in _unpickle_all(worker.stdout):
+            for message in channel.receive(worker.stdout):
                 if isinstance(message, Doing):
                     doing = message.what
                     progress.status(doing)

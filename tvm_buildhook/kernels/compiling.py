@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import tvm
 from tvm import tirx
@@ -54,9 +55,34 @@ def _schedules(task: Task) -> Iterator[tuple[tirx.PrimFunc, bool]]:
         yield func, False
 
 
-def _generate(task: Task, request: Request) -> tuple[Lowered, DeviceCode | None, bool]:
+@dataclass(frozen=True)
+class _Generated:
+    lowered: Lowered
+    device: DeviceCode | None
+    is_tuned: bool
+    is_fallback: bool
+
+
+def _dispatcher_checks_everything(task: Task, request: Request) -> bool:
+    """Say whether templates/runtime/arguments.c leaves nothing for TVM's own assertions to catch."""
+    if request.platform.os == "hexagon" or task.level.backend.is_carried(request.platform):
+        return False
+    parameters = task.unit.signature.parameters
+    scalars = {parameter.name for parameter in parameters if parameter.kind == "scalar"}
+    sizes = [size for parameter in parameters for size in parameter.shape if isinstance(size, str)]
+    offsets = [
+        param.ty.elem_offset for param in task.candidate.definition.func.params if tirx.is_buffer_var(param)
+    ]
+    return (
+        not any(parameter.strided or parameter.kind == "opaque" for parameter in parameters)
+        and all(size.isidentifier() and size not in scalars for size in sizes)
+        and all(isinstance(offset, tirx.IntImm) and offset.value == 0 for offset in offsets)
+    )
+
+
+def _generate(task: Task, request: Request) -> _Generated:
     backend, target = task.level.backend, task.level.target
-    failure: Exception = BuildError("no default schedule applies to it: schedule it yourself")
+    failures: list[Exception] = []
     for func, is_tuned in _schedules(task):
         try:
             lowered = lower(
@@ -66,20 +92,24 @@ def _generate(task: Task, request: Request) -> tuple[Lowered, DeviceCode | None,
                 target,
                 backend=backend,
                 device_suffix=f"_{backend.name}" if request.renames_device_functions else "",
+                has_checked_arguments=_dispatcher_checks_everything(task, request),
             )
-            if lowered.device is None:
-                return lowered, None, is_tuned
-            return lowered, backend.generate(lowered.device, target, task.level.name), is_tuned
+            device = (
+                None if lowered.device is None else backend.generate(lowered.device, target, task.level.name)
+            )
         except Exception as error:
-            failure = error
-    raise failure
+            failures.append(error)
+        else:
+            return _Generated(lowered, device, is_tuned, is_fallback=bool(failures))
+    raise failures[-1] if failures else BuildError("no default schedule applies to it: schedule it yourself")
 
 
 def _compile(task: Task, request: Request) -> Code:
     unit, backend = task.unit, task.level.backend
     host = backend.lowering_target(task.level.target).host
     prefix = "" if backend.is_carried(request.platform) else request.symbol_prefix
-    lowered, device, is_tuned = _generate(task, request)
+    generated = _generate(task, request)
+    lowered, device = generated.lowered, generated.device
     entry = f"__tvm_ffi_{ascii_name(unit.kernel)}"
     ir = host_object.clean(
         tvm.get_global_func("target.build.llvm")(lowered.host, host).inspect_source("ll"), entry
@@ -95,7 +125,8 @@ def _compile(task: Task, request: Request) -> Code:
         host_digest=hashlib.sha256(host_object.without_metadata(ir).encode()).hexdigest(),
         payload=device.payload if device else None,
         alignment=max(device.alignment, widest_view(task.candidate.definition.func)) if device else 1,
-        tuned=is_tuned,
+        tuned=generated.is_tuned,
+        fallback=generated.is_fallback,
         listings=listings,
     )
 

@@ -18,6 +18,8 @@ _NO_CONSTRUCTORS = re.compile(r"^@llvm\.global_ctors = .*\[0 x.*\n", re.MULTILIN
 _MAIN = re.compile(r"^define weak [^\n]*@__tvm_ffi_main\(.*?^}\n", re.MULTILINE | re.DOTALL)
 _SLOT = re.compile(r"^(@__(?:TVM\w+|tvm_ffi__library_ctx)) = linkonce .*$", re.MULTILINE)
 _FLOAT16_HELPERS = ("__extendhfsf2", "__truncsfhf2")
+_FLOAT16_DEFINITIONS = re.compile(rf"^define [^\n]*@(?:{'|'.join(_FLOAT16_HELPERS)})\(.*?^}}\n", re.M | re.S)
+_USES_FLOAT16 = re.compile(r"^(?:define| ).*\bhalf\b", re.MULTILINE)
 
 
 def clean(ir: str, entry: str) -> str:
@@ -25,6 +27,9 @@ def clean(ir: str, entry: str) -> str:
     ir = _NO_CONSTRUCTORS.sub("", _DEBUG_INFO.sub("", ir))
     if entry != "__tvm_ffi_main":
         ir = _MAIN.sub("", ir)
+    without_helpers = _FLOAT16_DEFINITIONS.sub("", ir)
+    if not _USES_FLOAT16.search(without_helpers):
+        ir = without_helpers
     return _SLOT.sub(r"\1 = external hidden global ptr", ir)
 
 

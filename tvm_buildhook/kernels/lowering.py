@@ -30,6 +30,7 @@ def lower(
     *,
     backend: Backend,
     device_suffix: str = "",
+    has_checked_arguments: bool = False,
 ) -> Lowered:
     config, target = backend.pass_config(target), backend.lowering_target(target)
     if backend.is_gpu:
@@ -45,6 +46,8 @@ def lower(
         if device_suffix:
             module = passes.suffix_device_functions(module, device_suffix)
         host, devices = split_host_device_mods(module)
+        if has_checked_arguments:
+            host = passes.drop_argument_checks(host)
         host = finalize_host()(passes.accept_any_alignment(backend.mend(host)))
         if not backend.is_gpu:
             return Lowered(host, None)

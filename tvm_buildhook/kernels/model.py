@@ -107,6 +107,7 @@ class Code:
     payload: bytes | None
     alignment: int
     tuned: bool
+    fallback: bool  # its best schedule did not compile
     listings: Mapping[str, bytes]
 
 

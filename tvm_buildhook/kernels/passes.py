@@ -1,4 +1,4 @@
-"""Our own passes. Each mends one way in which TVM's code crashes or does not compile."""
+"""Our own passes. Most mend one way in which TVM's code crashes or does not compile."""
 
 from __future__ import annotations
 
@@ -34,6 +34,21 @@ def accept_any_alignment(host: tvm.IRModule) -> tvm.IRModule:
         return tirx.AttrStmt(attr.node, attr.attr_key, tirx.IntImm("int32", element_size), attr.body)
 
     return _map_functions(host, lambda f: f.with_body(tvm_ffi.structural_map(f.body, (tirx.AttrStmt, relax))))
+
+
+def drop_argument_checks(host: tvm.IRModule) -> tvm.IRModule:
+    """Remove the assertions before a kernel's body, which are most of a small kernel's code."""
+
+    def keep_body(attr: tirx.AttrStmt, visitor: Any) -> Any:
+        return attr if attr.attr_key == "compute_scope" else visitor.default_mutate(attr)
+
+    def drop(func: tirx.PrimFunc) -> tirx.PrimFunc:
+        if "global_symbol" not in func.attrs:
+            return func
+        callbacks = [(tirx.AttrStmt, keep_body), (tirx.AssertStmt, lambda *_: tirx.Evaluate(0))]
+        return func.with_body(tvm_ffi.structural_mutate(func.body, callbacks))
+
+    return tirx.transform.RemoveNoOp()(_map_functions(host, drop))
 
 
 def guard_division(func: tirx.PrimFunc) -> tirx.PrimFunc:

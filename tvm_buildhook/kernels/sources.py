@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import linecache
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -16,6 +18,9 @@ from ..errors import BuildError
 from ..files import shown
 from .faults import describe
 from .tracking import Tracker
+
+# TVMScript's parser raises at the decorator, and has the real place in its message.
+_SCRIPT_ERROR = re.compile(r"DiagnosticError: (?:error: )?(.*?)\s*--> ([^\n]+):(\d+):\d+\n.*", re.DOTALL)
 
 
 class _Loader(SourceFileLoader):
@@ -128,7 +133,12 @@ class Sources:
         ]
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno, (error.text or "").strip()))
-        text = describe(error).replace(f"{root}/", "")
+        text = describe(error)
+        if pointer := _SCRIPT_ERROR.fullmatch(text):
+            text = pointer[1]
+            places.append(
+                (pointer[2], int(pointer[3]), linecache.getline(pointer[2], int(pointer[3])).strip())
+            )
         if not places:
             return f"{shown(source, root)}: {text}"
         *callers, (file, number, line) = places

@@ -1,16 +1,17 @@
-"""The process in which TVM and the kernel sources run. Its input and output are pickles."""
+"""The process in which TVM and the kernel sources run."""
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
-import pickle
 import sys
 import traceback
 from collections.abc import Callable
 
 from ..cache import Cache
 from ..errors import BuildError
+from . import channel
 from .forks import ChildDied, map_forked, run_forked
 from .model import Crashed, Doing, Done, Plan, Request
 
@@ -64,13 +65,9 @@ def _compile_module(request: Request, cache: Cache, jobs: int, send: Send) -> No
 
 
 def main() -> None:
-    requests, cache, jobs = pickle.load(sys.stdin.buffer)
-    channel = os.fdopen(os.dup(1), "wb")
+    requests, cache, jobs = next(channel.receive(sys.stdin.buffer))
+    send = functools.partial(channel.send, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # what a source prints must not mix with the messages
-
-    def send(message: object) -> None:
-        channel.write(pickle.dumps(message))
-        channel.flush()
 
     def serve(request: Request) -> int:
         try:

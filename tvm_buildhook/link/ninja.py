@@ -16,6 +16,7 @@ from pathlib import Path
 
 from .. import resources
 from ..errors import BuildError
+from ..files import replacing
 from .base import Toolchain
 from .binary import check_library
 from .plan import CSource, LinkPlan, Step
@@ -24,17 +25,35 @@ _SCRATCH = "steps"
 _PLAIN = re.compile(r"[\w./+-]+", re.ASCII)
 
 
-def link(plan: LinkPlan, toolchain: Toolchain, folder: Path, jobs: int) -> None:
-    """Make the plan's library and its sources' objects. Each appears whole, or not at all."""
-    folder = folder.absolute()
+def _prepare(folder: Path) -> Path:
     shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
     (folder / _SCRATCH).mkdir(parents=True)
+    return folder.absolute()
+
+
+def compile_source(source: CSource, include_dirs: Sequence[Path], toolchain: Toolchain, folder: Path) -> None:
+    """Make one source's object, ahead of a link."""
+    folder, made = _prepare(folder), f"{_SCRATCH}/0{toolchain.platform.object_suffix}"
+    _write([_compile(source, made, include_dirs, toolchain, _Paths(folder))], folder)
+    _run(folder, 1, toolchain.environment(folder / _SCRATCH), f"compile {source.path.name}")
+    _publish(folder / made, source.output)
+
+
+def link(plan: LinkPlan, toolchain: Toolchain, folder: Path, jobs: int) -> None:
+    """Make the plan's library and its sources' objects. Each appears whole, or not at all."""
+    folder = _prepare(folder)
     paths = _Paths(folder)
 
     runtime = resources.folder("templates") / "runtime"
     support = [CSource(runtime / name, Path()) for name in toolchain.support_sources()]
     compiles = [
-        _compile(source, f"{_SCRATCH}/{index}{toolchain.platform.object_suffix}", plan, toolchain, paths)
+        _compile(
+            source,
+            f"{_SCRATCH}/{index}{toolchain.platform.object_suffix}",
+            plan.include_dirs,
+            toolchain,
+            paths,
+        )
         for index, source in enumerate((*plan.sources, *support))
     ]
     made = [step.output for step in compiles]
@@ -46,7 +65,7 @@ def link(plan: LinkPlan, toolchain: Toolchain, folder: Path, jobs: int) -> None:
     (folder / library).parent.mkdir()
 
     _write([*compiles, *toolchain.link_steps(plan, objects, library)], folder)
-    _run(folder, jobs, toolchain.environment(folder / _SCRATCH), plan.output.name)
+    _run(folder, jobs, toolchain.environment(folder / _SCRATCH), f"link {plan.output.name}")
     check_library(folder / library, plan, toolchain.platform)
     for source, path in zip(plan.sources, made, strict=False):
         _publish(folder / path, source.output)
@@ -83,8 +102,10 @@ class _Paths:
         return self._links[path]
 
 
-def _compile(source: CSource, output: str, plan: LinkPlan, toolchain: Toolchain, paths: _Paths) -> Step:
-    folders = dict.fromkeys(map(paths.folder, (source.path.parent, *plan.include_dirs)))
+def _compile(
+    source: CSource, output: str, include_dirs: Sequence[Path], toolchain: Toolchain, paths: _Paths
+) -> Step:
+    folders = dict.fromkeys(map(paths.folder, (source.path.parent, *include_dirs)))
     path = paths.file(source.path)
     command = (
         *toolchain.compiler(),
@@ -111,7 +132,7 @@ def _write(steps: Sequence[Step], folder: Path) -> None:
     (folder / "build.ninja").write_bytes("\n".join([*lines, ""]).encode(errors="surrogateescape"))
 
 
-def _run(folder: Path, jobs: int, environment: Mapping[str, str], name: str) -> None:
+def _run(folder: Path, jobs: int, environment: Mapping[str, str], work: str) -> None:
     from ninja import BIN_DIR
 
     # In pip's isolated environment the package does not find its own program, which is on PATH.
@@ -128,14 +149,9 @@ def _run(folder: Path, jobs: int, environment: Mapping[str, str], name: str) -> 
         errors="replace",
     )
     if result.returncode:
-        raise BuildError(f"cannot link {name}:\n{result.stdout.rstrip()}")
+        raise BuildError(f"cannot {work}:\n{result.stdout.rstrip()}")
 
 
 def _publish(made: Path, output: Path) -> None:
-    output.parent.mkdir(parents=True, exist_ok=True)
-    partial = output.with_name(f".{os.getpid()}.{output.name}")
-    try:
+    with replacing(output) as partial:
         shutil.move(made, partial)  # a copy, between file systems
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
