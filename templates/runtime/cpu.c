@@ -62,7 +62,8 @@ static int tbh_cpu_best_level(void) {
                  avx512cd = 1u << 28, avx512bw = 1u << 30, avx512vl = 1u << 31;
   const uint32_t lahf = 1u << 0, lzcnt = 1u << 5;
   const uint32_t xmm = 1u << 1, ymm = 1u << 2;
-  uint32_t basic = tbh_cpu_query(1).ecx, newer = tbh_cpu_leaf(7).ebx, extended = tbh_cpu_leaf(0x80000001u).ecx;
+  uint32_t basic = tbh_cpu_query(1).ecx, newer = tbh_cpu_leaf(7).ebx;
+  uint32_t extended = tbh_cpu_leaf(0x80000001u).ecx;
 
   if (!tbh_cpu_has(basic, sse3 | ssse3 | sse41 | sse42 | cx16 | popcnt) || !(extended & lahf)) return 0;
   if (!tbh_cpu_has(basic, avx | fma | f16c | movbe | osxsave) || !tbh_cpu_has(newer, avx2 | bmi1 | bmi2) ||

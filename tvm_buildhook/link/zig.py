@@ -28,10 +28,16 @@ class ZigToolchain(Toolchain):
     home: Path
 
     def compiler(self) -> tuple[str, ...]:
-        # Without -mcpu, zig takes an Apple M1 or the like for granted.
-        flags = ["-mcpu=baseline", "-fno-sanitize=undefined", "-fno-stack-protector"]
         if self.platform.os == "windows":
-            flags.append("-D__USE_MINGW_ANSI_STDIO=0")  # Windows' own printf
+            # Plain clang, like the other steps of a DLL, needs no cache. It gets Windows 10's own C library.
+            headers = (self.home / "lib" / "include", self.home / "lib/libc/include/any-windows-any")
+            return (
+                *(self._zig, "clang", f"--target={self._target}", *C_FLAGS, "-nostdinc"),
+                *(f"-isystem{folder}" for folder in headers),
+                *("-D_WIN32_WINNT=0x0a00", "-D__MSVCRT_VERSION__=0xe00", "-D__USE_MINGW_ANSI_STDIO=0"),
+            )
+        # Without -mcpu, zig takes an Apple M1 or the like for granted.
+        flags = ("-mcpu=baseline", "-fno-sanitize=undefined", "-fno-stack-protector")
         return (self._zig, "cc", "-target", self._target, *C_FLAGS, *flags)
 
     def support_sources(self) -> tuple[str, ...]:
@@ -71,7 +77,7 @@ class ZigToolchain(Toolchain):
                 steps.append(Step((*command, "-l", library), (), library, {listing: ffi}))
             else:
                 preprocess = (
-                    *(self._zig, "clang", "--target=x86_64-windows-gnu", "-E", "-P", "-w", "-xc"),
+                    *(self._zig, "clang", f"--target={self._target}", "-E", "-P", "-w", "-xc"),
                     *(f"-I{mingw / 'def-include'}", str(mingw / "lib-common" / f"{dll}.def.in")),
                 )
                 steps.append(Step((*preprocess, "-o", listing), (), listing))
