@@ -35,7 +35,7 @@ endforeach()
 add_executable(direct direct.c)
 target_link_libraries(direct PRIVATE left right odd-one)
 
-install(TARGETS one left EXPORT demo INCLUDES DESTINATION include)
+install(TARGETS one left EXPORT demo)
 install(EXPORT demo NAMESPACE demo:: DESTINATION lib/cmake)
 """
 SCALARS = """

@@ -21,6 +21,8 @@ _UNSPELLABLE = re.compile(r"""[\x00-\x1f\\;|*?=%()\[\]'"`&<>^]|(?<!^[A-Za-z]):""
 # tvm-ffi reads this while any source runs, and it changes no kernel.
 _LIBRARIES_OWN = {"TVM_FFI_SKIP_DLPACK_C_EXCHANGE_API"}
 
+_KNOWN = ("content", "listing", "presence", "variable", "location")
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -62,7 +64,7 @@ def find_needs(request: Request, inputs: Inputs, constants: Sequence[Path]) -> N
     return Needs(
         tuple(path for path in dict.fromkeys([*files, *_tool_files(request)]) if path.is_file()),
         tuple(dict.fromkeys(folders)),
-        always=bool(variables or inputs.untracked),
+        always=bool(variables or inputs.untracked) or any(item.kind not in _KNOWN for item in inputs.items),
     )
 
 

@@ -26,7 +26,9 @@ def generate(job: Job) -> None:
     made_from = job.stamp.read_text("ascii") if job.stamp.is_file() else None
     job.stamp.unlink(missing_ok=True)
     # By the file system's own clock, which dates the sources too.
-    started = write_text(job.folder / "started", "").stat().st_mtime_ns
+    clock = write_text(job.folder / "clock", "")
+    started = clock.stat().st_mtime_ns
+    clock.unlink()
 
     settings, progress = settings_for(job.toolchain.platform), Progress()
     cache = Cache(settings.cache_dir, settings.cache_size)
@@ -54,14 +56,15 @@ def generate(job: Job) -> None:
             progress.say(line)
 
     # A file that was saved meanwhile is older than the stamp will be, and may not have been seen.
-    is_racy = any(date > started for _, date, _ in dates)
-    paths = [*needs.files, *needs.folders]
+    is_racy = any(path.stat().st_mtime_ns > started for path in (*needs.files, *needs.folders))
+    named = {root / name for name in (*module.sources, *module.constants, *module.depends)}  # CMake has these
+    paths = [path for path in (*needs.files, *needs.folders) if path not in named]
     if needs.always or is_racy:
         paths.append(job.folder / "never-made")
     if job.is_make:  # it has no rule for a byproduct, and so would not replace a lost one
         paths += byproducts(job)
     depfile.write(job.depfile, job.stamp, paths)
-    write_text(job.stamp, key)
+    write_text(job.stamp, "" if is_racy else key)
 
 
 def _write_files(job: Job, compiled: CompiledModule, constants: tuple[Constant, ...]) -> Contents:

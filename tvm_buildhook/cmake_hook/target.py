@@ -96,7 +96,7 @@ def _link_options(job: Job, links_ffi: bool) -> list[str]:
             *(() if links_ffi else (f"LINKER:-U,_{name}" for name in ffi_functions())),
         ]
     if system == "windows":
-        return ["LINKER:--gc-sections"]
+        return ["LINKER:--gc-sections", "-static-libgcc"]  # or thread-local data needs a DLL of MinGW's
     # Without -Bsymbolic, two modules that one program links would share their exported data.
     return ["LINKER:-Bsymbolic,--gc-sections,-z,noexecstack,-z,now"]
 
@@ -139,6 +139,19 @@ def _linking(job: Job, system_libraries: Sequence[str]) -> Answer:
     }
 
 
+def _mend_makefile(job: Job, build_tree: Path) -> None:
+    """CMake's Makefiles (3.20 to 3.25, at least) escape a space twice in one prerequisite of a command that
+    has a depfile. Make then stops for want of a file with a backslash in its name, so here it is."""
+    folder = Path(job.binary_dir)
+    if (
+        job.is_make
+        and folder.is_relative_to(build_tree)
+        and " " in (name := str(folder.relative_to(build_tree)))
+    ):
+        files = build_tree / name.replace(" ", "\\ ") / "CMakeFiles" / f"{job.call.name}.dir"
+        update_text(files / "compiler_depend.ts", "")
+
+
 def _declare(question: Question, toolchain: Toolchain) -> Answer:
     call, root = read_call(question.all("argument")), Path(question["source_dir"])
     depends = _named_files(call, root, Path(question["top_binary_dir"]))
@@ -178,6 +191,7 @@ def _declare(question: Question, toolchain: Toolchain) -> Answer:
         "library_suffix": library.suffix,
     }
     update_text(job.file, job.text())
+    _mend_makefile(job, Path(question["top_binary_dir"]))
     job.header.parent.mkdir(exist_ok=True)
     return answer
 
