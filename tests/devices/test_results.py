@@ -45,3 +45,8 @@ def test_random_expressions(ops, device, result, seed):
         inputs,
         cases.Tensor((cases.ROWS[result], cases.LENGTH), result),
     )
+
+
+def test_scan(ops, device):
+    x = np.random.default_rng(0).integers(0, 99, (3, 700), "int32")
+    np.testing.assert_array_equal(call(ops, "scan", device, [x], [np.ones_like(x)])[0], x.cumsum(1) - x)

@@ -54,7 +54,7 @@ def lower(
         if not devices:
             raise BuildError("it launches nothing on the device")
         (device,) = devices.values()
-        return Lowered(host, passes.respell_variables(finalize_device()(device)))
+        return Lowered(host, passes.respell_variables(passes.keep_locals_private(finalize_device()(device))))
 
 
 def _pipeline_of(func: tirx.PrimFunc) -> str:

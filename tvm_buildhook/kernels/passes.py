@@ -84,6 +84,29 @@ def guard_division(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return func.with_body(tvm_ffi.structural_map(func.body, [(tirx.Bind, bind), (divisions, guard)]))
 
 
+def keep_locals_private(device: tvm.IRModule) -> tvm.IRModule:
+    """TVM passes a `local` buffer from outside the thread bindings as one workspace, which threads race for.
+
+    topi's scans have such buffers. The argument stays, unused, since the host code passes it.
+    """
+
+    def rewrite(func: tirx.PrimFunc) -> tirx.PrimFunc:
+        hoisted = {param for param in func.params if getattr(param.ty, "storage_scope", "") == "local"}
+        allocated: dict[tirx.Var, Any] = {}
+
+        def allocate(declaration: tirx.DeclBuffer) -> tirx.Stmt:
+            if declaration.data not in hoisted:
+                return declaration
+            first = allocated.setdefault(declaration.data, declaration.buffer)
+            if first.same_as(declaration.buffer):
+                return tirx.AllocBuffer(first)
+            return tirx.DeclBuffer(declaration.buffer, data=first.data)
+
+        return func.with_body(tvm_ffi.structural_map(func.body, (tirx.DeclBuffer, allocate)))
+
+    return _map_functions(device, rewrite)
+
+
 def respell_variables(device: tvm.IRModule) -> tvm.IRModule:
     """TVM writes variables' names into device source as they are, keywords and other alphabets too."""
     renamed: dict[tirx.Var, tirx.Var] = {}

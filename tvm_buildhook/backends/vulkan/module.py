@@ -8,6 +8,7 @@ from tvm.target import Target
 from ...blob.format import ShaderPayload
 from ...errors import BuildError
 from ...kernels.function_info import extract_function_info
+from ...kernels.passes import keep_locals_private
 from .scalars import Unsupported
 from .shader import compile_shader
 
@@ -28,7 +29,7 @@ def compile_module(functions: tvm.IRModule) -> ShaderPayload:
 
 
 def _build(functions: tvm.IRModule, _target: Target) -> tvm.runtime.Module:
-    payload = compile_module(functions).to_bytes()
+    payload = compile_module(keep_locals_private(functions)).to_bytes()
     if load := tvm.get_global_func(f"ffi.Module.load_from_bytes.{KIND}", allow_missing=True):
         return load(payload)
     # Only TVM's Vulkan runtime can make a module of this kind. Without it, a source module holds the bytes.
