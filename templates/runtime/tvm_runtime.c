@@ -72,6 +72,7 @@ static int look_up_function(void* context, const char* name, TVMFFIObjectHandle*
   (void)context;
   static void* kept;
   void* module = TBH_NAME(__tvm_ffi__library_ctx);
-  if (tbh_replace_pointer(&kept, NULL, module)) TVMFFIObjectIncRef(module);
+  /* The context is a C++ pointer and no handle: the module's header comes after its vtable pointer. */
+  if (tbh_replace_pointer(&kept, NULL, module)) TVMFFIObjectIncRef((void**)module + 1);
   return TVMFFIEnvModLookupFromImports(tbh_load_pointer(&kept), name, out);
 }

@@ -1,11 +1,12 @@
 """What a build puts in the wheel, as NVIDIA's cuobjdump reads it."""
 
+import sys
 import zipfile
 
 import pytest
 from cuda.tools import cuobjdump, images_in
 from elftools.elf.elffile import ELFFile
-from support import ADD, Project, cli
+from support import ADD, REPOSITORY, Project, cli
 
 MATMUL = """
 import sys
@@ -143,3 +144,31 @@ def test_only_cuda_projects_ask_for_nvidias_packages(tmp_path):
     project = Project.make(tmp_path, {"kernels/ops.py": ADD}, targets=["cpu", "cuda"])
     assert asks_for_nvrtc(project)
     assert not asks_for_nvrtc(project, targets="cpu")
+
+
+def test_a_module_for_tvms_runtime_is_whole_after_a_launch(tmp_path, install):
+    def check(library, tests):
+        import sys
+
+        import numpy as np
+        import tvm  # noqa: F401
+        import tvm_ffi
+
+        sys.path.insert(0, tests)
+        from cuda.rig import Foreign
+
+        launches = []
+        stand_ins = {
+            "ffi.Module.load_from_bytes.cuda": lambda _: tvm_ffi.system_lib("empty"),
+            "__tvm_set_device": lambda *_: None,
+            "add_kernel": lambda *values: launches.append(values),
+        }
+        for name, function in stand_ins.items():
+            tvm_ffi.register_global_func(name, function, override=True)
+        module, x = tvm_ffi.load_module(library), Foreign(np.zeros(8, "float32"), 0, [8])
+        for _ in range(2):
+            module.get_function("add")(x, x, x)
+        assert len(launches) == 2
+
+    site = install(make(tmp_path, runtime="tvm").wheel())
+    site.run(check, str(site.library()), str(REPOSITORY / "tests"), python=sys.executable)
