@@ -41,14 +41,20 @@ class _Loader(SourceFileLoader):
         return compile(tree, self.path, "exec", dont_inherit=True)
 
 
+def _folders_of(source: Path) -> tuple[Path, Path]:
+    """A linked file may have neighbours at either end."""
+    return source.parent, source.resolve().parent
+
+
 class Sources:
     """Sources in one folder share their imports. Another folder may have other helpers of those names."""
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
-        self._modules: dict[Path, dict[str, ModuleType]] = {}
-        self._paths: dict[Path, list[str]] = {}
+        self._modules: dict[tuple[Path, Path], dict[str, ModuleType]] = {}
+        self._paths: dict[tuple[Path, Path], list[str]] = {}
         self._found: set[str] = set()
+        self._own_path: list[str] = []
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -76,11 +82,12 @@ class Sources:
     @contextlib.contextmanager
     def running(self, source: Path) -> Iterator[None]:
         """Let `source` import its neighbours, and report what it raises at the user's own line."""
-        folder, root = source.parent, self._tracker.root
+        folders = _folders_of(source)
         self._own_path = list(sys.path)
-        real_folder = source.resolve().parent  # a linked file may have neighbours at either end
-        nearby = self._paths.setdefault(folder, list(map(str, dict.fromkeys([folder, real_folder, root]))))
-        modules = self._modules.setdefault(folder, {})
+        nearby = self._paths.setdefault(
+            folders, list(map(str, dict.fromkeys([*folders, self._tracker.root])))
+        )
+        modules = self._modules.setdefault(folders, {})
         sys.path[:0] = nearby
         sys.modules.update(modules)
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -98,12 +105,12 @@ class Sources:
     def load(self, source: Path) -> ModuleType:
         """Run a source, unless a neighbour has imported it already."""
         with self.running(source):
-            for module in self._modules[source.parent].values():
+            for module in self._modules[_folders_of(source)].values():
                 if getattr(module, "__file__", None) == str(source):
                     return module
             # A package for the folder gives a meaning to relative imports.
             package = ModuleType("_kernel_folder")
-            package.__path__ = [str(source.parent)]
+            package.__path__ = list(map(str, dict.fromkeys(_folders_of(source))))
             sys.modules.setdefault(package.__name__, package)
             name = f"{package.__name__}.{source.stem.replace('.', '_')}"
             loader = _Loader(name, str(source), self._tracker)
