@@ -15,8 +15,13 @@ struct Array {
   std::vector<float> values;
 
   DLTensor view() {
-    return {values.data(), {kDLCPU, 0}, static_cast<int32_t>(shape.size()), {kDLFloat, 32, 1},
-            shape.data(),  nullptr,     0};
+    return {values.data(),
+            {kDLCPU, 0},
+            static_cast<int32_t>(shape.size()),
+            {kDLFloat, 32, 1},
+            shape.data(),
+            nullptr,
+            0};
   }
 
   void print(const char* name) const {

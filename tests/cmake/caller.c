@@ -13,7 +13,7 @@
 #define NUMBER(number) ((TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = (number)})
 #define VIEW(tensor) ((TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_ptr = &(tensor)})
 #define CALL(function, ...) \
-  call(function, (TVMFFIAny[]){__VA_ARGS__}, sizeof(TVMFFIAny[]){__VA_ARGS__} / sizeof(TVMFFIAny))
+  call(function, (TVMFFIAny[]){__VA_ARGS__}, sizeof (TVMFFIAny[]){__VA_ARGS__} / sizeof(TVMFFIAny))
 
 static TVMFFIAny call(void* function, TVMFFIAny* args, size_t count) {
   TVMFFIAny result = {0};

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import run
+from support import REPOSITORY, run
 
 from tvm_buildhook import __version__
 from tvm_buildhook.cmake_hook.exchange import Question, write_answer
@@ -133,9 +133,11 @@ def test_finding_the_python_and_the_version(tmp_path, user_python):
     project = CMakeProject(tmp_path).write({"CMakeLists.txt": lists})
     result = project.configure(f"-DTVMBuildHook_PYTHON={user_python}", check=False)
     assert result.returncode and "Set TVMBuildHook_PYTHON" in " ".join(result.stderr.split())
-    # The first on PATH lacks the tool, and is passed over.
+    # The first on PATH sees the tool and not its dependencies, and is passed over.
     path = f"{user_python.parent}:{TOOLS}:/usr/bin:/bin"
-    project.configure("-DTVMBuildHook_PYTHON=", f"-DVERSION={__version__}", env={"PATH": path})
+    project.configure(
+        "-DTVMBuildHook_PYTHON=", f"-DVERSION={__version__}", env={"PATH": path, "PYTHONPATH": REPOSITORY}
+    )
     assert project.configure("-DVERSION=999", check=False).returncode
 
 

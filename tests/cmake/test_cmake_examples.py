@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -66,6 +67,17 @@ def test_the_generated_module_is_our_backend_s(installed, tmp_path):
         env=installed,
     )
     assert files(next(tmp_path.glob("theirs/*.whl"))) == ours
+
+
+def test_an_environment_that_is_not_on_path(installed, tmp_path):
+    """The package's folder leads to its Python."""
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    shutil.copytree(installed["PYTHONPATH"], packages, dirs_exist_ok=True)
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (tmp_path / "CMakeLists.txt").write_text(HEAD)
+    found = f"-DTVMBuildHook_DIR={packages}/tvm_buildhook/cmake"
+    run(TOOLS / "cmake", "-B", "build", found, cwd=tmp_path, env={"PATH": "/usr/bin:/bin", "PYTHONPATH": ""})
 
 
 def test_the_cpp_example(installed, example):

@@ -128,11 +128,12 @@ def test_inputs_that_have_no_date(make_project, version, generator):
     assert rebuilt(project, env={"DEMO_NUMBER": 2}) == {"generated.stamp"}
 
 
-def test_a_file_that_is_saved_during_the_build(make_project):
+def test_a_file_that_is_saved_during_the_build(tmp_path):
     """It is then older than the build's outputs, and has not been seen."""
-    project = make_project("newest", "Ninja", {"CMakeLists.txt": ONE_MODULE, "kernels/ops.py": kernels(1)})
+    project = CMakeProject(tmp_path).write({"CMakeLists.txt": ONE_MODULE})
     hook = project.root / "hook" / "sitecustomize.py"
     project.write({"kernels/ops.py": kernels(2), "next.py": kernels(3), hook: SAVE_LATE})
+    project.configure()
     project.build(env={"PYTHONPATH": os.pathsep.join([str(hook.parent), str(REPOSITORY)])})
     assert project.call("caller", "ops_") == [answer(2)]
     project.build()

@@ -32,6 +32,9 @@ foreach(linker {" ".join(LINKERS)})
   set_property(TARGET ${{linker}} holder_${{linker}} APPEND PROPERTY LINK_OPTIONS -fuse-ld=${{linker}})
 endforeach()
 
+add_library(own STATIC own.c)
+set_property(TARGET own PROPERTY POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(left PRIVATE own)
 add_executable(direct direct.c)
 target_link_libraries(direct PRIVATE left right odd-one)
 
@@ -43,7 +46,7 @@ from tvm.script import tirx as T
 
 @T.prim_func(s_tir=True)
 def größe(new: T.int32, I: T.float32, args: T.bool, default: T.Buffer((1,), "float32")):
-    default[0] = T.if_then_else(args, T.Cast("float32", new) * I, T.float32(0))
+    default[0] = T.if_then_else(args, T.call_extern("float32", "times", new, I), T.float32(0))
 """
 DIRECT = """
 #include <stdio.h>
@@ -76,6 +79,7 @@ def project(tmp_path_factory):
         **{f"{number}.py": kernels(number) for number in (1, 2, 3, 4)},
         "scalars.py": SCALARS,
         "direct.c": DIRECT,
+        "own.c": "float times(int a, float b) { return a * b; }",
         "empty.c": "int unused;",
         "holder.c": "void hold(void) {}",
         "uses_holder.c": "void hold(void); __attribute__((constructor)) static void use(void) { hold(); }",
@@ -128,7 +132,7 @@ def test_a_plug_in_that_holds_a_system_lib_may_be_closed(project, install):
 
 def test_installed_targets_serve_another_project(project, tmp_path):
     run(project.cmake, "--install", project.out, "--prefix", tmp_path / "first place")
-    prefix = (tmp_path / "first place").rename(tmp_path / "moved")
+    prefix = (tmp_path / "first place").rename(tmp_path / "moved here")
     for file in prefix.rglob("*.cmake"):
         assert not any(folder in file.read_text() for folder in (str(project.root), sys.prefix))
     lists = f"""{HEAD}

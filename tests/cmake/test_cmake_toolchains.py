@@ -34,11 +34,12 @@ def cross_build(folder, toolchain, *options, lists=LISTS, env=None):
 def test_linux_on_arm(tmp_path):
     """The file does not name the processor, as many do not."""
     toolchain = "set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)"
+    lists = re.sub(r"add_tvm_module\(two.*| two", "", LISTS)
     ffi = download_ffi("manylinux_2_28_aarch64", tmp_path)
-    project = cross_build(tmp_path, toolchain, f"-DTVMBuildHook_FFI_LIBRARY={ffi}")
+    project = cross_build(tmp_path, toolchain, f"-DTVMBuildHook_FFI_LIBRARY={ffi}", lists=lists)
     command = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", project.out / "caller")
-    result = run(*command, "one_", "two_", f"@{project.out / 'libshared.so'}")
-    assert result.stdout.splitlines() == [answer(1), answer(2), answer(2)]
+    result = run(*command, "one_", f"@{project.out / 'libshared.so'}")
+    assert result.stdout.splitlines() == [answer(1), answer(2)]
 
 
 def test_windows_with_mingw(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from .. import resources
@@ -12,7 +13,8 @@ from ..errors import reported
 @reported
 def main(command: str, *paths: Path) -> int:
     if command == "owns":
-        return 0 if paths[0].samefile(resources.folder("cmake")) else 1
+        # Through PYTHONPATH, a Python may see the tool and not what the tool needs.
+        return 0 if find_spec("tvm") and paths[0].samefile(resources.folder("cmake")) else 1
     if command in ("toolchain", "module"):
         from .exchange import Question, write_answer
         from .target import declare_module

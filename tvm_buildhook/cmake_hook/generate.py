@@ -81,8 +81,8 @@ def _write_files(job: Job, compiled: CompiledModule, constants: tuple[Constant, 
         archive.add_members(job.toolchain, job.kernel_archive, job.native_dir, kernels)
     update_text(job.header, write_header(contents, job.interface))
     if job.call.is_python:
-        for path, text in write_python_files(contents).items():
-            write_text(job.python_dir / path, text)
+        for name, text in write_python_files(contents).items():
+            write_text(job.python_dir / name, text)
     return contents
 
 

@@ -11,7 +11,7 @@ from ..errors import BuildError
 from ..link.base import C_FLAGS
 from ..link.symbols import ffi_functions
 from ..package.native import native_layout, update_text
-from ..package.python_module import library_path
+from ..package.python_module import library_path, support_module
 from ..platforms import Platform
 from ..settings import Settings, read_settings
 from .arguments import Call, read_call, refuse_misspelt_keyword
@@ -30,11 +30,9 @@ def settings_for(platform: Platform) -> Settings:
 def python_files(job: Job) -> list[Path]:
     if not job.call.is_python:
         return []
-    *package, stem = job.call.module.name.split(".")
-    return [
-        job.python_dir.joinpath(*package, name)
-        for name in (f"{stem}.py", f"{stem}.pyi", f"_{stem}_support.py")
-    ]
+    module = job.call.module.name
+    names = ((module, ".py"), (module, ".pyi"), (support_module(module), ".py"))
+    return [job.python_dir / (name.replace(".", "/") + suffix) for name, suffix in names]
 
 
 def byproducts(job: Job) -> list[Path]:
