@@ -27,6 +27,28 @@ a, b = te.placeholder((512,), "int16", "a"), te.placeholder((512,), "int16", "b"
 add = te.create_prim_func([a, b, te.compute((512,), lambda i: a[i] + b[i], "out")])
 """
 
+ARITHMETIC = """
+from tvm import te, tirx
+
+UNARY = '''exp exp2 exp10 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf
+sqrt rsqrt floor ceil trunc round nearbyint sigmoid abs'''.split()
+BINARY = "pow atan2 hypot copysign nextafter ldexp min max".split()
+
+def formula(a, b):
+    a, b = a.asobject(), b.asobject()
+    if "int" in str(a.ty.dtype):
+        return a // b + b % a + tirx.popcount(a)
+    terms = [getattr(tirx, name)(a) for name in UNARY] + [getattr(tirx, name)(a, b) for name in BINARY]
+    terms += [a.astype(other).astype(a.ty.dtype) for other in ("int64", "uint64", "float16")]
+    return sum(terms, a / b - a * b)
+
+def kernels(target):
+    pairs = [[te.placeholder((4,), dtype, f"{name}_{dtype}") for name in "ab"]
+             for dtype in ("float32", "float64", "int32", "uint32", "int64", "uint64")]
+    outs = [te.compute((4,), lambda i: formula(a[i], b[i]), f"out_{a.name}") for a, b in pairs]
+    return {"größe": te.create_prim_func([*sum(pairs, []), *outs])}
+"""
+
 TVMS_BYTES = """
 import shutil, sys, tvm, tvm.contrib.hexagon
 from tvm import tirx
@@ -104,9 +126,18 @@ def test_default_schedules_use_hvx(built):
         assert re.search(instruction, code), kernel
 
 
-def test_the_manual_lists_every_undefined_symbol(built):
+def undefined_in(library):
+    return {symbol.name for symbol in symbols_of(library.read_bytes()) if symbol["st_shndx"] == "SHN_UNDEF"}
+
+
+def test_the_manual_lists_every_undefined_symbol(built, tmp_path):
+    project = Project.make(
+        tmp_path, {"kernels/k.py": ARITHMETIC}, targets=["hexagon"], hexagon={"arch": "v66"}
+    )
+    cli("inspect", project.wheel(), "--extract", tmp_path / "out")
+    undefined = undefined_in(built.library) | undefined_in(*(tmp_path / "out").glob("*.so"))
+    assert {"erff", "__hexagon_divdf3"} < undefined
     listed = set(re.findall(r"`(\w+)`", (REPOSITORY / "docs" / "hexagon.md").read_text()))
-    undefined = {s.name for s in symbols_of(built.library.read_bytes()) if s["st_shndx"] == "SHN_UNDEF"}
     assert undefined - listed == {"stack_address"}  # which a kernel asks for, with T.call_extern
     with built.library.open("rb") as file:
         tags = {tag["d_tag"] for tag in ELFFile(file).get_section_by_name(".dynamic").iter_tags()}

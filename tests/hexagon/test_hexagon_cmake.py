@@ -6,9 +6,8 @@ import sys
 
 import numpy as np
 import pytest
-from support import REPOSITORY, run
-
 from hexagon.emulator import HERE, QEMU, ZIG
+from support import REPOSITORY, run
 
 
 @pytest.fixture
@@ -40,7 +39,7 @@ def test_system_libs_share_a_session(source, triple):
     result = subprocess.run(command, input=values.tobytes(), capture_output=True, timeout=120)
     assert result.returncode == 0, result.stderr
     np.testing.assert_array_equal(
-        np.frombuffer(result.stdout, "int32"), values + np.load(source / "bias.npy") + 7
+        np.frombuffer(result.stdout, "int32"), values + 2 * np.load(source / "bias.npy") + 7
     )
     no_session, no_vtcm, wrong_shape = result.stderr.decode().split("\n", 2)
     assert no_session.startswith("RuntimeError: add(): T.parallel needs a session")

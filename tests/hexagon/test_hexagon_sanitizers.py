@@ -1,7 +1,7 @@
 import pytest
+from hexagon.emulator import HERE
 from support import run
 
-from hexagon.emulator import HERE
 from tvm_buildhook.resources import runtime_include_dirs
 
 

@@ -68,7 +68,7 @@ TBH_SHARED int tbh_hexagon_call(const char* name, TVMFFISafeCallType entry, cons
     finish_all_dma();
     running.used_dma = false;
   }
-  if (status != 0) free_kernel_buffers();
+  free_kernel_buffers(); /* what an error or an early return has left */
   post(running.turn);
   return status;
 }

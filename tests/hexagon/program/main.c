@@ -1,4 +1,4 @@
-/* Reads 4096 integers, and writes them with the constant `bias` and 7 added. Errors go to stderr. */
+/* Reads 4096 integers, and writes them plus 7 and twice the constant `bias`. Errors go to stderr. */
 #include "scalar.h"
 #include "vector.h"
 
@@ -33,6 +33,7 @@ int main(void) {
   SUCCEEDS(tbh_hexagon_acquire(NULL));
   SUCCEEDS(vector_add(&a, &bias, &out));
   SUCCEEDS(scalar_add(&out, 7));
+  SUCCEEDS(vector_add_without_hvx(&out, &bias, &a));
 
   /* With VTCM taken, only the variant for the target "hexagon" would fail. */
   TbhHexagonVtcmUsage usage;
@@ -43,5 +44,5 @@ int main(void) {
   shape[0] = 5;
   FAILS(scalar_add(&out, 7));
   SUCCEEDS(tbh_hexagon_release());
-  return system_call(64, 1, (long)output, sizeof output, 0, 0) != sizeof output;
+  return system_call(64, 1, (long)input, sizeof input, 0, 0) != sizeof input;
 }

@@ -94,7 +94,7 @@ class HexagonBackend(Backend):
     def bundle(self, kernels: Sequence[CarriedKernel], cache: Cache) -> bytes:
         from .library import build_payload
 
-        return build_payload(kernels, self.arch, cache)
+        return build_payload(kernels, cache)
 
     def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:
         return [("kernels.so", memoryview(DevicePayload.parse(payload).code))]

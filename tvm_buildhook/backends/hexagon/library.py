@@ -23,26 +23,25 @@ from . import TRIPLE
 _C_FLAGS = ("-std=c11", "-O3", "-G0", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-nostdinc")
 # The layout that a small loader expects: a SysV hash table, and nothing that needs protecting afterwards.
 _LINK_FLAGS = ("-shared", "-Bsymbolic", "--gc-sections", "--hash-style=sysv", "-znorelro", "--discard-all")
+_OLDEST_CPU = "hexagonv66"  # so one runtime serves all; the library takes the version of its kernels
 _PACKED_ARGUMENTS = (POINTER, POINTER, (0, 32, 1), POINTER)
 
 
-def build_payload(kernels: Sequence[CarriedKernel], arch: str, cache: Cache) -> bytes:
+def build_payload(kernels: Sequence[CarriedKernel], cache: Cache) -> bytes:
     """Give the module of kind "hexagon", as TVM would write it for the library."""
     functions = tuple(
         FunctionInfo(exported_name(kernel.name), _PACKED_ARGUMENTS, (), (0,) * len(_PACKED_ARGUMENTS))
         for kernel in kernels
     )
-    runtime_key = make_key("hexagon runtime", _zig_version(), arch)
+    runtime_key = make_key("hexagon runtime", _zig_version())
     digests = [(kernel.name, hashlib.sha256(kernel.object_file).hexdigest()) for kernel in kernels]
     key = make_key("hexagon library", runtime_key, digests)
     if (library := cache.get(key)) is None:
         with tempfile.TemporaryDirectory() as scratch:
             if (runtime := cache.get(runtime_key)) is None:
-                runtime = _compile(
-                    '#include "hexagon/device.c"\n#include "builtins.c"\n', arch, Path(scratch)
-                )
+                runtime = _compile('#include "hexagon/device.c"\n#include "builtins.c"\n', Path(scratch))
                 cache.put(runtime_key, runtime)
-            entries = _compile(_write_entries(kernels), arch, Path(scratch))
+            entries = _compile(_write_entries(kernels), Path(scratch))
             library = _link([runtime, entries, *(kernel.object_file for kernel in kernels)], Path(scratch))
         cache.put(key, library)
     return DevicePayload("so", functions, library).to_bytes()
@@ -61,13 +60,13 @@ def _write_entries(kernels: Sequence[CarriedKernel]) -> str:
     return "\n".join([*lines, ""])
 
 
-def _compile(source: str, arch: str, folder: Path) -> bytes:
+def _compile(source: str, folder: Path) -> bytes:
     (folder / "source.c").write_text(source, encoding="utf-8")
     headers = resources.package_folder("ziglang") / "lib"
     # Of musl's headers only string.h is read, which means the same under any C library.
     libc = (headers / "libc" / "include" / name for name in ("hexagon-linux-musl", "generic-musl"))
     includes = (*resources.runtime_include_dirs(), headers / "include", *libc)
-    flags = (f"--target={TRIPLE}", f"-mcpu=hexagon{arch}", *_C_FLAGS, *(f"-I{path}" for path in includes))
+    flags = (f"--target={TRIPLE}", f"-mcpu={_OLDEST_CPU}", *_C_FLAGS, *(f"-I{path}" for path in includes))
     _run_zig(folder, "clang", *flags, "-ffreestanding", "-fbuiltin", "-c", "source.c", "-o", "source.o")
     return (folder / "source.o").read_bytes()
 

@@ -24,7 +24,9 @@ class Machine:
 def describe(target: Target) -> Machine:
     triple = str(target.attrs.get("mtriple", ""))
     if target.kind.name == "hexagon" or triple.startswith("hexagon"):
-        return Machine(128, (4, 1), hexagon=True)
+        # Without HVX, LLVM takes most of a minute to split a kernel's 128-byte vectors into register pairs.
+        has_hvx = any(str(feature).startswith("+hvx") for feature in target.attrs.get("mattr", ()))
+        return Machine(128 if has_hvx else 8, (4, 1), hexagon=True)
     if triple.startswith(("aarch64", "arm64")):
         return Machine(16, (6, 4))
     if target_has_features("avx512f", target):
