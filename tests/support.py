@@ -1,5 +1,6 @@
 """Builds tiny projects into real wheels, and runs them where TVM is absent."""
 
+import ctypes
 import inspect
 import json
 import os
@@ -51,6 +52,14 @@ def run(*command, check=True, env=None, timeout=600, **options):
 
 def cli(*arguments, **options):
     return run(sys.executable, "-m", "tvm_buildhook", *arguments, **options)
+
+
+def has_nvidia_gpu():
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return driver.cuInit(0) == 0
 
 
 def make_venv(folder, *requirements, python=sys.executable):

@@ -142,7 +142,7 @@ def read_module(table: Mapping[str, object], where: str) -> ModuleConfig:
 
 def _read_pyproject(path: Path) -> list[ModuleConfig]:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise BuildError(f"{path.name}: is not UTF-8, as TOML must be ({error})") from None
     except tomllib.TOMLDecodeError as error:

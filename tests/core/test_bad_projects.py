@@ -32,6 +32,7 @@ TEXTS = {
     "double brackets": '[tool.tvm-buildhook.modules]\nname = "a"',
     'did you mean "modules"': '[[tool.tvm-buildhook.module]]\nname = "a"',
     'did you mean "tvm-buildhook"': '[[tool.tvm_buildhook.modules]]\nname = "a"',
+    "line 1": "[project]\rname = 1",
     "line 2": "[project]\nname = \n",
     **{words: module_table("a.ops", **keys) for words, keys in TABLES.items()},
 }

@@ -17,7 +17,7 @@ TESTS = Path(__file__).resolve().parent.parent
 if __name__ == "__main__":
     sys.path[0] = str(TESTS)
 
-from support import Project, Site  # noqa: E402
+from support import Project, Site, has_nvidia_gpu  # noqa: E402
 
 PROJECTS = {"devicekernels": TESTS / "devices" / "project", "vulkankernels": TESTS / "vulkan" / "project"}
 
@@ -29,8 +29,9 @@ khronos_validation.log_filename = {log}
 """
 
 
-def build_wheel(package, folder):
-    return Project(shutil.copytree(PROJECTS[package], folder / package)).wheel()
+def build_wheel(package, folder, with_cuda=True):
+    settings = {} if with_cuda or package != "devicekernels" else {"targets": "cpu,opencl,vulkan"}
+    return Project(shutil.copytree(PROJECTS[package], folder / package)).wheel(settings)
 
 
 def load_site(package, folder):
@@ -38,7 +39,7 @@ def load_site(package, folder):
     if prebuilt := os.environ.get("DEVICE_TEST_WHEELS"):
         (wheel,) = Path(prebuilt).glob(f"{package}-*.whl")
     else:
-        wheel = build_wheel(package, folder)
+        wheel = build_wheel(package, folder, with_cuda=has_nvidia_gpu())
     site = Site(Path(sys.executable), folder / "site").install(wheel)
     sys.path.append(str(site.folder))
     return site

@@ -3,7 +3,6 @@
 They need that wheel, apache-tvm-ffi, PyTorch and CuPy, and no TVM. Without the variable they build it.
 """
 
-import ctypes
 import importlib
 import os
 import subprocess
@@ -12,19 +11,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-
-
-def _has_gpu():
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return driver.cuInit(0) == 0
+from support import has_nvidia_gpu
 
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    if not _has_gpu():
+    if not has_nvidia_gpu():
         pytest.skip("needs an NVIDIA GPU")
     wheel = os.environ.get("GPU_TEST_WHEEL")
     if wheel is None:

@@ -1,7 +1,7 @@
 """What the core asks of a backend.
 
 A backend's module is imported by every front end, so it must not import `tvm` at module level.
-Only `prepare` and `generate` run in the worker process, where TVM is loaded.
+Only the methods that take or change TVM's objects run in the worker process, where TVM is loaded.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 if TYPE_CHECKING:
     from tvm import IRModule
     from tvm.target import Target
-    from tvm.tirx import PrimFunc
 
     from ..cache import Cache
     from ..platforms import Platform
@@ -73,8 +72,8 @@ class Backend:
         """Give the options that change a level's code but are not in its target, for the cache's key."""
         return ()
 
-    def prepare(self, funcs: Sequence[PrimFunc], target: Target) -> None:
-        """Load what these kernels' default schedules need, once, before the compiling processes fork."""
+    def prepare(self) -> None:
+        """Set TVM up for this backend, before any source runs: a source may apply schedule rules itself."""
 
     def lowering_target(self, target: Target) -> Target:
         """Give the target that TVM lowers for, where that is not the one that sources and schedules see."""

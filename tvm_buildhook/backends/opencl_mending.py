@@ -7,15 +7,13 @@ import struct
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import tirx
+
+from .c_like import mend_for_c
 
 # TVM has no OpenCL rule for these. It calls C's atanf and the like, which OpenCL lacks, or leaves them be.
 _MATH = frozenset("acos acosh asin asinh atan atan2 atanh copysign hypot ldexp log1p nextafter tan".split())  # noqa: SIM905
-_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod)
-_BITWISE = (tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.BitwiseNot, tirx.LShift, tirx.RShift)
 _FLOATS = {"float32": ("float", "<f"), "float64": ("double", "<d")}
-_NARROW = ("int8", "uint8", "int16", "uint16")
 
 
 def _call_opencl_math(call: Any) -> Any:
@@ -32,16 +30,6 @@ def _call_opencl_math(call: Any) -> Any:
     return tirx.call_pure_extern(call.ty.dtype, name, *arguments)
 
 
-def _keep_narrow(node: Any) -> Any:
-    """C promotes a narrow integer to int, and TVM never narrows the result: a uint8 sum could pass 255."""
-    dtype = str(node.ty)
-    if dtype not in _NARROW:
-        return node
-    operands = [node.a] if isinstance(node, tirx.BitwiseNot) else [node.a, node.b]
-    wide = "uint32" if dtype.startswith("u") else "int32"
-    return tirx.Cast(dtype, type(node)(*(tirx.Cast(wide, operand) for operand in operands)))
-
-
 def _keep_digits(number: Any) -> Any:
     """TVM prints a float with seven digits, which is too few even for a float32."""
     dtype, value = str(number.ty), float(number.value)
@@ -53,13 +41,4 @@ def _keep_digits(number: Any) -> Any:
 
 
 def mend_functions(functions: tvm.IRModule) -> tvm.IRModule:
-    rules = [
-        (tvm.ir.Call, _call_opencl_math),
-        ((*_ARITHMETIC, *_BITWISE), _keep_narrow),
-        (tirx.FloatImm, _keep_digits),
-    ]
-    mended = {
-        var: func.with_body(tvm_ffi.structural_map(func.body, rules))
-        for var, func in functions.functions.items()
-    }
-    return tvm.IRModule(mended, attrs=functions.attrs)
+    return mend_for_c(functions, (tvm.ir.Call, _call_opencl_math), (tirx.FloatImm, _keep_digits))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import tvm
@@ -18,19 +17,6 @@ from .lowering import Lowered, lower
 from .model import Code, Request, ascii_name
 from .planning import Task
 from .signatures import widest_view
-
-
-def prepare_tasks(tasks: Sequence[Task]) -> None:
-    """Pay once, before the fork, for what every compiling process would need."""
-    unscheduled = [task for task in tasks if task.needs_schedule]
-    for _, group in itertools.groupby(sorted(unscheduled, key=_level_name), _level_name):
-        members = list(group)
-        level = members[0].level
-        level.backend.prepare([task.candidate.definition.func for task in members], level.target)
-
-
-def _level_name(task: Task) -> str:
-    return task.level.name
 
 
 def _schedules(task: Task) -> Iterator[tuple[tirx.PrimFunc, bool]]:

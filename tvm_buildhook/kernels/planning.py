@@ -46,11 +46,11 @@ class Task:
 def _levels(request: Request) -> list[Level]:
     levels = []
     for backend in request.backends:
+        backend.prepare()
         for name in backend.levels(request.platform):
             config = backend.target(name, request.platform)
             host = host_target(request.platform) if backend.is_gpu else config
             levels.append(Level(backend, name, Target(config, host=host)))
-            backend.prepare((), levels[-1].target)  # a source may run the same schedule rules itself
     return levels
 
 

@@ -31,7 +31,7 @@ def _import_tvm() -> None:
 
 
 def _compile_module(request: Request, cache: Cache, jobs: int, send: Send) -> None:
-    from .compiling import compile_task, prepare_tasks
+    from .compiling import compile_task
     from .planning import plan_module
 
     os.chdir(request.root)
@@ -46,7 +46,6 @@ def _compile_module(request: Request, cache: Cache, jobs: int, send: Send) -> No
         else:
             missing.append(task)
     send(Doing(f"compiling {request.module.name}"))
-    prepare_tasks(missing)
 
     def compile_one(index: int) -> Done:
         unit = missing[index].unit

@@ -18,7 +18,6 @@ from .toolkit import CUDA_12_VERSIONS, DEFAULT_VERSION, Toolkit
 if TYPE_CHECKING:
     from tvm import IRModule
     from tvm.target import Target
-    from tvm.tirx import PrimFunc
 
     from ...platforms import Platform
 
@@ -70,14 +69,16 @@ class CudaBackend(Backend):
     def code_options(self) -> tuple[str, ...]:
         return self.options
 
-    def prepare(self, funcs: Sequence[PrimFunc], target: Target) -> None:
+    def prepare(self) -> None:
         from . import dlight
 
         dlight.mend()
 
     def generate(self, functions: IRModule, target: Target, level: str) -> DeviceCode:
+        from ..c_like import mend_for_c
         from . import codegen
 
+        functions = mend_for_c(functions)
         return codegen.generate(functions, target, Arch.named(level), self._toolkit(), self.options)
 
     def merge(self, payloads: Mapping[str, bytes], newest: str) -> bytes:
