@@ -16,8 +16,11 @@ ROOT = Path(__file__).resolve().parent.parent
 SYSTEM_PACKAGES = (
     "binutils",
     "g++",
+    "gcc-aarch64-linux-gnu",
+    "gcc-mingw-w64-x86-64-win32",
     "git",
     "libc6-arm64-cross",
+    "libc6-dev-arm64-cross",
     "libstdc++6-arm64-cross",
     "libvulkan-dev",
     "lld",

@@ -96,7 +96,8 @@ def write_python_files(contents: Contents) -> dict[PurePosixPath, str]:
         *(_wrapper(kernel, index) + "\n" for index, kernel in enumerate(contents.kernels)),
     ]
     templates = resources.folder("templates") / "python"
-    stub = [(templates / "stub_head.pyi").read_text(encoding="utf-8"), "runtime: _tbh.Runtime\n"]
+    runtime_type = "Runtime" if contents.request.module.runtime == "embedded" else "TvmRuntime"
+    stub = [(templates / "stub_head.pyi").read_text(encoding="utf-8"), f"runtime: _tbh.{runtime_type}\n"]
     return {
         library.with_name(f"{stem}.py"): "\n".join([*head, *code]).rstrip() + "\n",
         library.with_name(f"{stem}.pyi"): "\n".join([*head, *stub, *map(_stub, contents.kernels)]),
