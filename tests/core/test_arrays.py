@@ -123,6 +123,19 @@ def test_integer_division_never_traps(calls):
     calls.run(check)
 
 
+def test_math_that_tvm_lacks(calls):
+    def check():
+        from demo import ops
+
+        a, b = np.random.default_rng(0).uniform(-9, 9, (2, 37))
+        for kernel, oracle, dtype in ((ops.remainder, np.fmod, "f4"), (ops.angle_half, np.arctan2, "f2")):
+            x, y, out = a.astype(dtype), b.astype(dtype), np.zeros(37, dtype)
+            kernel(x, y, out)
+            np.testing.assert_allclose(out, oracle(x, y), rtol=np.finfo(dtype).eps)
+
+    calls.run(check)
+
+
 def test_too_many_elements_for_narrow_indices(calls):
     def check():
         from demo import ops

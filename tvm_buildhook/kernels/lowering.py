@@ -36,7 +36,7 @@ def lower(
     if backend.is_gpu:
         check_runs_on_device(func)
     else:
-        func = passes.guard_division(func)
+        func = passes.complete_cpu_math(passes.guard_division(func))
     # The configuration picks the target, whatever the function was written for.
     functions = {var: callee.without_attr("target") for var, callee in callees.items()}
     functions[tvm.ir.GlobalVar(name)] = func.without_attr("target").with_attr("global_symbol", name)

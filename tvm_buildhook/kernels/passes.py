@@ -18,6 +18,9 @@ _DEVICE_WORDS = frozenset(
     restrict sampler_t size_t template this thread threadgroup throw true try typename uchar uint ulong
     uniform ushort using virtual write_only max min abs exp log pow sqrt barrier select dot""".split()  # noqa: SIM905
 )
+_NO_FLOAT16 = frozenset(
+    "acos acosh asin asinh atan atan2 atanh copysign cosh erf hypot ldexp log1p sinh".split()  # noqa: SIM905
+)
 
 
 def _map_functions(module: tvm.IRModule, rewrite: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> tvm.IRModule:
@@ -105,6 +108,23 @@ def keep_locals_private(device: tvm.IRModule) -> tvm.IRModule:
         return func.with_body(tvm_ffi.structural_map(func.body, (tirx.DeclBuffer, allocate)))
 
     return _map_functions(device, rewrite)
+
+
+def complete_cpu_math(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TVM's LLVM generator knows no fmod, and many other functions only for the types that C has."""
+
+    def rewrite(call: tvm.ir.Call) -> Any:
+        name = getattr(call.op, "name", "").removeprefix("tirx.")
+        if name == "fmod":
+            return tirx.Mod(*call.args)
+        if name not in _NO_FLOAT16 or not (dtype := str(call.ty.dtype)).startswith("float16"):
+            return call
+        wide = dtype.replace("16", "32", 1)
+        return tirx.Cast(
+            dtype, tirx.call_intrin(wide, call.op.name, *(tirx.Cast(wide, x) for x in call.args))
+        )
+
+    return func.with_body(tvm_ffi.structural_map(func.body, (tvm.ir.Call, rewrite)))
 
 
 def respell_variables(device: tvm.IRModule) -> tvm.IRModule:

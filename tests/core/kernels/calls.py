@@ -28,6 +28,8 @@ add_half = _binary(lambda a, b: a + b, "float16")
 add_brain = _binary(lambda a, b: a + b, "bfloat16")
 divide = _binary(lambda a, b: a // b, "int32")
 modulo = _binary(lambda a, b: a % b, "int32")
+remainder = _binary(T.fmod)
+angle_half = _binary(T.atan2, "float16")
 matmul = _matmul()
 two_stage = _two_stage()
 
