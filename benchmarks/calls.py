@@ -47,7 +47,8 @@ def kernels(target):
 """
 
 START = """
-import time, numpy
+import sys, time, numpy
+sys.modules["ml_dtypes"] = None  # users need not have it, and its slow import would hide our share
 a = numpy.ones(8, "float32")
 started = time.perf_counter()
 {}

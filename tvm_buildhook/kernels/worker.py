@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import gc
 import os
+import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..cache import Cache
 from ..errors import BuildError
@@ -19,15 +20,26 @@ Send = Callable[[object], None]
 _SUCCESS = 77  # not 0, which a source that ends the process could give too
 
 
-def _import_tvm() -> None:
-    # tvm-ffi imports PyTorch if it can, and may then compile an add-on for it. A build needs neither.
-    sys.modules["torch"] = None  # type: ignore[assignment]
+def _may_need_ml_dtypes(requests: Sequence[Request]) -> bool:
+    folders = {
+        folder for request in requests for folder in (request.root, *(s.parent for s in request.sources))
+    }
+    files = [file for folder in folders for file in folder.glob("*.py") if file.is_file()]
+    return any(re.search(rb"ml_dtypes|bfloat|float[468]_", file.read_bytes()) for file in files)
+
+
+def _import_tvm(requests: Sequence[Request]) -> None:
+    # tvm-ffi imports these if it can, only to convert their arrays. For PyTorch it may even compile an
+    # add-on, and ml_dtypes takes almost half as long as all the rest.
+    hidden = ["torch"] if _may_need_ml_dtypes(requests) else ["torch", "ml_dtypes"]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # the import makes a great many objects, and no garbage
     import tvm  # noqa: F401
 
     gc.freeze()
     gc.enable()
-    del sys.modules["torch"]
+    for name in hidden:
+        del sys.modules[name]
 
 
 def _compile_module(request: Request, cache: Cache, jobs: int, send: Send) -> None:
@@ -79,7 +91,7 @@ def main() -> None:
             return _SUCCESS
         return 1
 
-    _import_tvm()
+    _import_tvm(requests)
     for request in requests:
         if (exit_code := run_forked(serve, request)) != _SUCCESS:
             send(Crashed(exit_code))
