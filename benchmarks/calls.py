@@ -17,7 +17,7 @@ from typing import Any
 
 from harness import Row, in_turns, table
 
-ROUNDS = 21
+ROUNDS = 41
 THREADS = 2
 EXAMPLE = Path(__file__).resolve().parent.parent / "example_project" / "kernels"
 
@@ -80,6 +80,15 @@ def start_rows(folder: Path) -> list[Row]:
     return [Row(name, *bare, "s", "import tvm_ffi", 1.15), Row(name, *jit, "s", "TVM's JIT")]
 
 
+def wait_until_idle() -> None:
+    """TVM's threads spin for a long while after a launch, and would take a core from ours."""
+    while True:
+        started = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - started < 0.002:
+            return
+
+
 def timer(function: Callable[..., Any], arguments: list[Any]) -> Callable[[], float]:
     """Make a sampler of the seconds that a call takes, over a batch of about 20 ms."""
     names = {f"x{index}": argument for index, argument in enumerate(arguments)}
@@ -88,7 +97,7 @@ def timer(function: Callable[..., Any], arguments: list[Any]) -> Callable[[], fl
     count = max(3, int(0.02 / (clock.timeit(10) / 10)))
 
     def sample() -> float:
-        time.sleep(0.05)  # until the other side's threads have stopped spinning
+        wait_until_idle()
         return min(clock.repeat(3, count)) / count
 
     return sample
@@ -137,7 +146,7 @@ def rows_in_this_process() -> list[Row]:
     marks = [tvm.runtime.tensor(np.zeros(32, "int32"))]
     rows.append(row("empty parallel launch", "launch", jit, "TVM's pool", marks, 1))
 
-    time.sleep(0.2)
+    wait_until_idle()
     idle = []
     for _ in range(3):
         ops.launch(*marks)

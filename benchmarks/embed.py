@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import Row, table
 
 SIZES = {"1 MiB": 1, "100 MiB": 100, "1.1 GiB": 1152}
-ROUNDS = 5
+ROUNDS = 9
 MEMORY_LIMIT = 150.0
 
 # A child's peak memory starts from its parent's, so a small process does the launching.

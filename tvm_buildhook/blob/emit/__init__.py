@@ -6,6 +6,7 @@ An LLVM constant costs many times its size in memory. So LLVM emits the object r
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -109,6 +110,8 @@ def _write_atomically(stream: Stream, output: Path) -> None:
         raise BuildError(f"{output}: not a regular file; name the object file to write")
     try:
         with replacing(output) as partial, partial.open("wb") as file:
+            if hasattr(os, "posix_fallocate"):  # writing is quicker, and a full disk shows at once
+                os.posix_fallocate(file.fileno(), 0, stream.size)
             file.writelines(stream.chunks())
     except OSError as error:
         raise BuildError(f"{output}: cannot write the object: {error.strerror}") from error
