@@ -25,6 +25,13 @@ def shader_of(built, kernel):
     return path
 
 
+@pytest.mark.parametrize(
+    ("kernel", "count"), [("collatz", 1), ("collatz_shared", 1), ("collatz_local", 0), ("axpy_float32", 0)]
+)
+def test_only_memory_that_a_loop_updates_is_volatile(built, kernel, count):
+    assert run("spirv-dis", shader_of(built, kernel)).stdout.count("Volatile") == count
+
+
 def test_every_shader_is_valid(built):
     assert len(built) > 50
     for path in built:

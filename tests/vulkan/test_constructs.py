@@ -10,11 +10,12 @@ def random():
     return np.random.default_rng(0)
 
 
-def test_while(run):
+@pytest.mark.parametrize("kernel", ["collatz", "collatz_shared", "collatz_local"])
+def test_while(run, kernel):
     def steps(n):
         return 0 if n == 1 else 1 + steps(3 * n + 1 if n % 2 else n // 2)
 
-    (counts,) = run("collatz", [np.arange(1, 65, dtype="int32")], [np.ones(64, "int32")])
+    (counts,) = run(kernel, [np.arange(1, 65, dtype="int32")], [np.ones(64, "int32")])
     assert counts.tolist() == [steps(n) for n in range(1, 65)]
 
 

@@ -31,6 +31,7 @@ _EXTENSIONS = {
 }
 _FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
 _NO_CONTROL = 0
+_PLAIN_ACCESS, _VOLATILE_ACCESS = 0, 1
 
 
 def _instruction(op: Op, *operands: int) -> list[int]:
@@ -69,6 +70,8 @@ class _Function:
     body: list[int] = field(default_factory=list)
     # The pure instructions whose results reach this point, a level for each open construct.
     known: ChainMap[tuple[int, ...], int] = field(default_factory=ChainMap)
+    # Each load, store and barrier so far: its memory, and where in `body` it ends.
+    accesses: list[tuple[Op, Hashable, int]] = field(default_factory=list)
 
 
 class Builder:
@@ -165,6 +168,34 @@ class Builder:
         self.statement(op, result_type, result, *operands)
         return result
 
+    def load(self, memory: Hashable, value_type: int, pointer: int) -> int:
+        """Load from a buffer or from shared memory."""
+        result = self.effect(Op.Load, value_type, pointer, _PLAIN_ACCESS)
+        self._note(Op.Load, memory)
+        return result
+
+    def store(self, memory: Hashable, pointer: int, value: int) -> None:
+        self.statement(Op.Store, pointer, value)
+        self._note(Op.Store, memory)
+
+    def barrier(self, *operands: int) -> None:
+        self.statement(Op.ControlBarrier, *operands)
+        self._note(Op.ControlBarrier, None)
+
+    def _note(self, op: Op, memory: Hashable) -> None:
+        self._open[-1].accesses.append((op, memory, len(self._open[-1].body)))
+
+    def _keep_loads_in_loop(self, first_access: int) -> None:
+        """NVIDIA's driver 580 may load only once what a loop both loads and stores, as in `x[i] += 1`."""
+        function = self._open[-1]
+        accesses = function.accesses[first_access:]
+        if any(op == Op.ControlBarrier for op, _, _ in accesses):
+            return  # no load moves across that
+        stored = {memory for op, memory, _ in accesses if op == Op.Store}
+        for op, memory, end in accesses:
+            if op == Op.Load and memory in stored:
+                function.body[end - 1] = _VOLATILE_ACCESS
+
     def pure(self, op: Op, result_type: int, *operands: int) -> int:
         """Emit an instruction that depends on its operands alone, unless its result is at hand."""
         function = self._open[-1]
@@ -223,7 +254,7 @@ class Builder:
     @contextmanager
     def loop(self, condition: Callable[[], int], step: Callable[[], object] | None = None) -> Iterator[Loop]:
         header, test, body = self.new_id(), self.new_id(), self.new_id()
-        loop = Loop(self.new_id(), self.new_id())
+        loop, first_access = Loop(self.new_id(), self.new_id()), len(self._open[-1].accesses)
         self.statement(Op.Branch, header)
         with self._block(header, test):
             self.statement(Op.LoopMerge, loop.exit_label, loop.next_label, _NO_CONTROL)
@@ -235,6 +266,7 @@ class Builder:
             if step:
                 step()
         self.statement(Op.Label, loop.exit_label)
+        self._keep_loads_in_loop(first_access)
 
     def leave(self, op: Op, *operands: int) -> None:
         """Return or jump. What follows goes into a block that nothing reaches."""

@@ -117,17 +117,17 @@ class Argument(Memory):
         return element, builder.element(StorageClass.StorageBuffer, element, self._views[element], *indices)
 
     def load(self, scalar: Scalar, index: Value) -> Value:
-        return Value(self.builder, self.builder.effect(Op.Load, *self._pointer(scalar, 1, index)), scalar)
+        return Value(self.builder, self.builder.load(self, *self._pointer(scalar, 1, index)), scalar)
 
     def store(self, index: Value, value: Value) -> None:
         self._written = True
-        self.builder.statement(Op.Store, self._pointer(value.type, 1, index)[1], value.id)
+        self.builder.store(self, self._pointer(value.type, 1, index)[1], value.id)
 
     def load_vector(self, scalar: Scalar, lanes: int, index: Value) -> list[Value]:
         """Load 2 or 4 lanes at once. `index` is that of the first, and a multiple of their number."""
         builder = self.builder
         builder.need_arithmetic(scalar)
-        vector = builder.effect(Op.Load, *self._pointer(scalar, lanes, index / lanes))
+        vector = builder.load(self, *self._pointer(scalar, lanes, index / lanes))
         element = builder.scalar_type(scalar)
         return [
             Value(builder, builder.pure(Op.CompositeExtract, element, vector, lane), scalar)
@@ -139,7 +139,7 @@ class Argument(Memory):
         self.builder.need_arithmetic(values[0].type)
         vector_type, pointer = self._pointer(values[0].type, len(values), index / len(values))
         vector = self.builder.pure(Op.CompositeConstruct, vector_type, *(value.id for value in values))
-        self.builder.statement(Op.Store, pointer, vector)
+        self.builder.store(self, pointer, vector)
 
     def _word_pointer(self, scalar: Scalar, index: Value) -> int:
         self._written = True
@@ -189,15 +189,16 @@ class Array(Memory):
     def load(self, scalar: Scalar, index: Value) -> Value:
         builder = self.builder
         cell, pointers = self._pointers(scalar, index)
-        cells = [
-            Value(builder, builder.effect(Op.Load, builder.scalar_type(cell), at), cell) for at in pointers
-        ]
+        cells = [Value(builder, builder.load(self, builder.scalar_type(cell), at), cell) for at in pointers]
         return regroup(cells, scalar)[0]
 
     def store(self, index: Value, value: Value) -> None:
         cell, pointers = self._pointers(value.type, index)
         for pointer, part in zip(pointers, regroup([value], cell), strict=True):
-            self.builder.statement(Op.Store, pointer, part.id)
+            if self._storage == StorageClass.Workgroup:
+                self.builder.store(self, pointer, part.id)
+            else:  # local memory must be free to live in registers
+                self.builder.statement(Op.Store, pointer, part.id)
 
     def atomic_add(self, index: Value, value: Value) -> Value:
         if self._storage == StorageClass.Workgroup:

@@ -183,9 +183,7 @@ class _Compiler:
                 if _STORAGE_OF_SCOPE.get(scope) != StorageClass.Workgroup:
                     raise Unsupported(f'a barrier of scope "{scope}"')
                 operands = Scope.Workgroup, Scope.Workgroup, _BARRIER
-                self._builder.statement(
-                    Op.ControlBarrier, *(self._builder.constant(U32, x) for x in operands)
-                )
+                self._builder.barrier(*(self._builder.constant(U32, x) for x in operands))
             case "break_loop":
                 self._jump("Break")
             case "continue_loop":

@@ -18,6 +18,34 @@ def collatz(Start: T.Buffer((64,), "int32"), Steps: T.Buffer((64,), "int32")):
             Steps[i] += 1
 
 
+@T.prim_func(s_tir=True)
+def collatz_shared(Start: T.Buffer((64,), "int32"), Steps: T.Buffer((64,), "int32")):
+    for i in T.thread_binding(64, "threadIdx.x"):
+        Count = T.alloc_buffer((64,), "int32", scope="shared")
+        Now = T.alloc_buffer((1,), "int32", scope="local")
+        Now[0] = Start[i]
+        Count[i] = 0
+        while Now[0] != 1:
+            Now[0] = T.if_then_else(Now[0] % 2 == 0, Now[0] // 2, 3 * Now[0] + 1)
+            Count[i] += 1
+        Steps[i] = Count[i]
+
+
+@T.prim_func(s_tir=True)
+def collatz_local(Start: T.Buffer((64,), "int32"), Steps: T.Buffer((64,), "int32")):
+    for i in T.thread_binding(64, "threadIdx.x"):
+        Cells = T.alloc_buffer((2,), "int32", scope="local")
+        Cells[i % 2] = Start[i]
+        Cells[1 - i % 2] = 0
+        while Cells[i % 2] != 1:
+            if Cells[i % 2] % 2 == 0:
+                Cells[i % 2] = Cells[i % 2] // 2
+            else:
+                Cells[i % 2] = 3 * Cells[i % 2] + 1
+            Cells[1 - i % 2] += 1
+        Steps[i] = Cells[1 - i % 2]
+
+
 @T.prim_func
 def jumps(X: T.Buffer((16, 40), "int32"), Sums: T.Buffer((16,), "int32")):
     i = T.launch_thread("threadIdx.x", 16)
