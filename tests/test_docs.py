@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import REPOSITORY, Project
+from support import ADD, REPOSITORY, Project, cli
 
 from tvm_buildhook.config import ModuleConfig, options_of
 from tvm_buildhook.settings import _PARSERS
@@ -18,7 +18,7 @@ def files_of(*pages):
 
 @pytest.mark.parametrize(
     "pages",
-    [["README.md"], ["docs/kernels.md", "docs/module.md", "docs/configuration.md"]],
+    [["README.md", "docs/vulkan.md"], ["docs/kernels.md", "docs/module.md", "docs/configuration.md"]],
     ids=["README", "manual"],
 )
 def test_examples(tmp_path, install, pages):
@@ -32,6 +32,13 @@ def test_examples(tmp_path, install, pages):
         site.run(script)
     if "setup.py" in files:
         site.run("from mykernels.more import softmax")
+
+
+@pytest.mark.parametrize("page", ["hexagon.md", "tvm-runtime.md"])
+def test_a_targets_table_builds(tmp_path, page):
+    table = re.search(r"^```toml\n(.*?)^```", (REPOSITORY / "docs" / page).read_text(), re.M | re.S)[1]
+    Project(tmp_path).write({"pyproject.toml": table, "kernels/ops.py": ADD})
+    assert "ops.kernels.so" in cli("build", tmp_path).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def compile_runtime(request: Request, toolchain: Toolchain, cache: Cache) -> byt
 def _library_key(contents: Contents, toolchain: Toolchain) -> str | None:
     if contents.constants:
         return None  # hashing them takes as long as linking them, and they would crowd the cache
+    if os.environ.get("LDFLAGS"):
+        return None  # they may name files, which the key would not cover
     request = contents.request
     units = [variant.unit.key for kernel in contents.kernels for variant in kernel.variants]
     return make_key("library", toolchain.identity, request.platform, request.module, request.backends, units)

@@ -66,6 +66,7 @@ def build_modules(
                 progress.say(line)
     finally:
         progress.clear()
+    if any(module.compiled for module in all_compiled):
         cache.trim()
     progress.say(f"built {count(len(built), 'module')} in {time.monotonic() - started:.1f} s")
     return built

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -62,6 +64,18 @@ def _scratch(command: Any) -> Iterator[tuple[Path, Path]]:
             command.dist_dir = asked
 
 
+@contextlib.contextmanager
+def _leaving_no_egg_info(dist: Any) -> Iterator[None]:
+    """Remove the folder that setuptools writes among the sources. One that an sdist brought is an input."""
+    places = [Path(), Path((dist.package_dir or {}).get("", "."))]
+    before = {folder for place in places for folder in place.glob("*.egg-info")}
+    try:
+        yield
+    finally:
+        for folder in {folder for place in places for folder in place.glob("*.egg-info")} - before:
+            shutil.rmtree(folder)
+
+
 def _wheel_command(base: Any, project: _Project, is_editable: bool) -> type:
     class WheelWithKernels(base):  # type: ignore[misc]
         def finalize_options(self) -> None:
@@ -92,7 +106,8 @@ def _wheel_command(base: Any, project: _Project, is_editable: bool) -> type:
                     built = build_modules(*job)
                     files = {path: file for module in built for path, file in module.files.items()}
                 tag = wheel_tag(settings.platform, [module.library for module in built])
-                super().run()
+                with _leaving_no_egg_info(dist):
+                    super().run()
                 (base_wheel,) = scratch.glob("*.whl")
                 wheel = add_files(base_wheel, files, None if has_extensions else tag, destination)
             if not is_editable:
@@ -105,6 +120,7 @@ def _sdist_command(base: Any, project: _Project) -> type:
     class SdistWithSources(base):  # type: ignore[misc]
         @reported
         def make_distribution(self) -> None:
+            from .package.python_module import generated_among
             from .pipeline import source_files
 
             for path in source_files(project.root, project.modules, project.settings):
@@ -114,6 +130,8 @@ def _sdist_command(base: Any, project: _Project) -> type:
                     raise BuildError(
                         f"{path} is outside the project, so an sdist cannot hold it: move or link it in"
                     )
+            files = set(filter(os.path.isfile, self.filelist.files))
+            self.filelist.files = list(files - generated_among(files, io.FileIO))
             self.filelist.sort()
             self.filelist.remove_duplicates()
             super().make_distribution()

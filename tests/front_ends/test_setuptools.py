@@ -159,7 +159,11 @@ def test_nothing_is_left_over(tmp_path):
     files = {"kernels/add.py": ADD, "src/demo/old.py": ""}
     project = Project.make(tmp_path, files, targets=["cpu", "opencl"])
     project.wheel()
+    assert sorted(path.name for path in tmp_path.glob("*")) == ["dist", "kernels", "pyproject.toml", "src"]
+    assert [path.name for path in tmp_path.glob("src/*")] == ["demo"]
     cli("build", tmp_path, "-o", tmp_path / "src")
+    with tarfile.open(project.sdist()) as archive:
+        assert not [name for name in archive.getnames() if "ops" in name]
     (tmp_path / "src" / "demo" / "old.py").unlink()
     project.write({"pyproject.toml": OURS.replace("demo.ops", "demo.new")})
     wheel = project.wheel()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from pathlib import PurePosixPath
+from typing import IO
 
 from .. import resources
 from ..platforms import Platform
@@ -20,6 +22,18 @@ def library_path(module: str, platform: Platform) -> PurePosixPath:
 def support_module(module: str) -> str:
     package, dot, stem = module.rpartition(".")
     return f"{package}{dot}_{stem}_support"
+
+
+def generated_among(names: Collection[str], open_file: Callable[[str], IO[bytes]]) -> set[str]:
+    """Find what `tvm-buildhook build` once wrote among a project's own files."""
+    found = set()
+    for name in names:
+        if name.endswith((".py", ".pyi")):
+            with open_file(name) as file:
+                if file.readline(100).rstrip() == BANNER.encode():
+                    found.add(name)
+    libraries = tuple(f"{name.removesuffix('.py')}.kernels." for name in found)
+    return found | {name for name in names if name.startswith(libraries)}
 
 
 def _docstring(lines: list[str], indent: str) -> str:

@@ -15,7 +15,7 @@ from typing import IO
 
 from ..errors import BuildError
 from ..files import replacing
-from .python_module import BANNER
+from .python_module import generated_among
 
 _EARLIEST_ZIP_TIME = 315532800  # 1980
 # Past this size a file is mostly weights, which deflate slowly and hardly shrink.
@@ -63,18 +63,6 @@ def _retag(wheel_file: str, tag: str) -> str:
     return "\n".join([*kept, "Root-Is-Purelib: false", f"Tag: {tag}", "", ""])
 
 
-def _leftovers(base: zipfile.ZipFile) -> set[str]:
-    """Find what `tvm-buildhook build` once wrote among the project's own files."""
-    found = set()
-    for name in base.namelist():
-        if name.endswith((".py", ".pyi")):
-            with base.open(name) as file:
-                if file.readline(100).rstrip() == BANNER.encode():
-                    found.add(name)
-    stems = tuple(f"{name.removesuffix('.py')}.kernels." for name in found)
-    return found | {name for name in base.namelist() if name.startswith(stems)}
-
-
 def _check_clashes(own_files: list[str], added: Mapping[PurePosixPath, Path]) -> None:
     for path in added:
         for name in own_files:
@@ -96,7 +84,8 @@ def add_files(
         replacing(output) as partial,
         zipfile.ZipFile(partial, "w") as archive,
     ):
-        names = sorted({entry.filename for entry in base.infolist() if not entry.is_dir()} - _leftovers(base))
+        own = {entry.filename for entry in base.infolist() if not entry.is_dir()}
+        names = sorted(own - generated_among(own, base.open))
         dist_info = next(top for name in names if (top := name.partition("/")[0]).endswith(".dist-info"))
         _check_clashes(names, added)
         writer = _Writer(archive)
