@@ -100,6 +100,10 @@ def test_scalars(calls):
         result = ops.runtime.empty(8, "float32", "opencl")
         ops.scale(ops.runtime.to_device(a, "opencl"), 2, -3, result)
         assert np.array_equal(result.numpy(), a * 2 - 3)
+        for device in ("cpu", "opencl"):
+            for flag in (True, False):
+                ops.choose(flag, chosen := ops.runtime.empty(8, "int32", device))
+                assert chosen.numpy()[3] == (3 if flag else -1)
         with raises(TypeError, "scale()", "'shift'", "integer"):
             ops.scale(a, 1.0, 1.5, out)
         with raises(ValueError, "scale()", "'shift'", "int32"):

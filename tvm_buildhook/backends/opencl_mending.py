@@ -40,5 +40,20 @@ def _keep_digits(number: Any) -> Any:
     return tirx.call_pure_extern(dtype, f"as_{name}", tirx.const(bits, dtype.replace("float", "uint")))
 
 
+def _pass_bools_as_bytes(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """OpenCL allows no bool among a kernel's parameters."""
+    params, body = list(func.params), func.body
+    for index, param in enumerate(params):
+        if isinstance(param.ty, tvm.ir.PrimType) and str(param.ty) == "bool":
+            params[index] = tirx.Var(f"{param.name}_byte", "uint8")
+            body = tirx.SeqStmt(
+                [tirx.Bind(param, tirx.Cast("bool", params[index])), *getattr(body, "seq", [body])]
+            )
+    return tirx.PrimFunc(params, body, func.ret_type, func.attrs)
+
+
 def mend_functions(functions: tvm.IRModule) -> tvm.IRModule:
+    functions = tvm.IRModule(
+        {var: _pass_bools_as_bytes(func) for var, func in functions.functions.items()}, attrs=functions.attrs
+    )
     return mend_for_c(functions, (tvm.ir.Call, _call_opencl_math), (tirx.FloatImm, _keep_digits))

@@ -88,6 +88,14 @@ class Scalars:
                 out[vi] = a[vi] * half + T.Cast("float32", shift)
 
 
+@T.prim_func(s_tir=True)
+def choose(flag: T.bool, out: T.Buffer((8,), "int32")):
+    for i in range(8):
+        with T.sblock("out"):
+            vi = T.axis.spatial(8, i)
+            out[vi] = T.if_then_else(flag, vi, -1)
+
+
 @I.ir_module
 class Calls:
     @T.prim_func(private=True, s_tir=True)
