@@ -7,7 +7,6 @@ from environment import development_python, install_system_packages, run
 
 install_system_packages()
 python = development_python()
-# Without bytecode, each of the many builds would first compile all of TVM's Python.
 path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
 run(
     python,
@@ -17,5 +16,6 @@ run(
     "--maxprocesses=8",
     "--dist=loadfile",
     *sys.argv[1:],
+    # Without bytecode, each of the many builds would first compile all of TVM's Python.
     env={"PATH": path, "PYTHONDONTWRITEBYTECODE": ""},
 )
