@@ -6,12 +6,13 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from ..errors import BuildError
 
-# Small enough to stay in the processor's cache between the read and the write.
-CHUNK_SIZE = 256 << 10
+# Small enough to stay in the processor's last cache between the read and the write.
+CHUNK_SIZE = 1 << 20
+_SHARED_ABOVE = 16 << 20
 
 
 class Source(Protocol):
@@ -53,6 +54,21 @@ class FileRange:
         except OSError as error:
             raise BuildError(f"{self.path}: {error.strerror}") from error
 
+    def write_in_halves(self, file: BinaryIO) -> None:
+        """Copy on two threads, so that one reads while the other writes."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        start = file.tell()
+
+        def copy(begin: int, end: int) -> None:
+            with Path(file.name).open("r+b") as own:
+                own.seek(start + begin)
+                own.writelines(FileRange(self.path, self.offset + begin, end - begin).chunks())
+
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(copy, (0, self.size // 2), (self.size // 2, self.size)))
+        file.seek(start + self.size)
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -71,6 +87,15 @@ class Stream:
                 yield part
             else:
                 yield from part.chunks()
+
+    def write_to(self, file: BinaryIO) -> None:
+        for part in self.parts:
+            if isinstance(part, Stream):
+                part.write_to(file)
+            elif isinstance(part, FileRange) and part.size > _SHARED_ABOVE:
+                part.write_in_halves(file)
+            else:
+                file.writelines(Stream.of(part).chunks())
 
     def to_bytes(self) -> bytes:
         return b"".join(self.chunks())

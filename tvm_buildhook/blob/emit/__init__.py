@@ -112,6 +112,6 @@ def _write_atomically(stream: Stream, output: Path) -> None:
         with replacing(output) as partial, partial.open("wb") as file:
             if hasattr(os, "posix_fallocate"):  # writing is quicker, and a full disk shows at once
                 os.posix_fallocate(file.fileno(), 0, stream.size)
-            file.writelines(stream.chunks())
+            stream.write_to(file)
     except OSError as error:
         raise BuildError(f"{output}: cannot write the object: {error.strerror}") from error
