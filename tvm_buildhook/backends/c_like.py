@@ -8,6 +8,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from ..kernels.passes import map_functions
+
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod)
 _BITWISE = (tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor, tirx.BitwiseNot, tirx.LShift, tirx.RShift)
 _NARROW = ("int8", "uint8", "int16", "uint16")
@@ -26,8 +28,4 @@ def _keep_narrow(node: Any) -> Any:
 def mend_for_c(functions: tvm.IRModule, *own_rules: tuple[Any, Any]) -> tvm.IRModule:
     """Rewrite device functions by the common rule, and by a backend's own for `structural_map`."""
     rules = [((*_ARITHMETIC, *_BITWISE), _keep_narrow), *own_rules]
-    mended = {
-        var: func.with_body(tvm_ffi.structural_map(func.body, rules))
-        for var, func in functions.functions.items()
-    }
-    return tvm.IRModule(mended, attrs=functions.attrs)
+    return map_functions(functions, lambda func: func.with_body(tvm_ffi.structural_map(func.body, rules)))

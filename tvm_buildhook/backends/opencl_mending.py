@@ -9,6 +9,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from ..kernels.passes import map_functions
 from .c_like import mend_for_c
 
 # TVM has no OpenCL rule for these. It calls C's atanf and the like, which OpenCL lacks, or leaves them be.
@@ -53,7 +54,5 @@ def _pass_bools_as_bytes(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def mend_functions(functions: tvm.IRModule) -> tvm.IRModule:
-    functions = tvm.IRModule(
-        {var: _pass_bools_as_bytes(func) for var, func in functions.functions.items()}, attrs=functions.attrs
-    )
+    functions = map_functions(functions, _pass_bools_as_bytes)
     return mend_for_c(functions, (tvm.ir.Call, _call_opencl_math), (tirx.FloatImm, _keep_digits))

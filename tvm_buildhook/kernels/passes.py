@@ -23,7 +23,7 @@ _NO_FLOAT16 = frozenset(
 )
 
 
-def _map_functions(module: tvm.IRModule, rewrite: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> tvm.IRModule:
+def map_functions(module: tvm.IRModule, rewrite: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> tvm.IRModule:
     return tvm.IRModule({var: rewrite(func) for var, func in module.functions.items()}, attrs=module.attrs)
 
 
@@ -36,7 +36,7 @@ def accept_any_alignment(host: tvm.IRModule) -> tvm.IRModule:
         element_size = max(1, attr.node.ty.dtype.dtype.bits // 8)
         return tirx.AttrStmt(attr.node, attr.attr_key, tirx.IntImm("int32", element_size), attr.body)
 
-    return _map_functions(host, lambda f: f.with_body(tvm_ffi.structural_map(f.body, (tirx.AttrStmt, relax))))
+    return map_functions(host, lambda f: f.with_body(tvm_ffi.structural_map(f.body, (tirx.AttrStmt, relax))))
 
 
 def drop_argument_checks(host: tvm.IRModule) -> tvm.IRModule:
@@ -51,7 +51,7 @@ def drop_argument_checks(host: tvm.IRModule) -> tvm.IRModule:
         callbacks = [(tirx.AttrStmt, keep_body), (tirx.AssertStmt, lambda *_: tirx.Evaluate(0))]
         return func.with_body(tvm_ffi.structural_mutate(func.body, callbacks))
 
-    return tirx.transform.RemoveNoOp()(_map_functions(host, drop))
+    return tirx.transform.RemoveNoOp()(map_functions(host, drop))
 
 
 def guard_division(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -107,7 +107,7 @@ def keep_locals_private(device: tvm.IRModule) -> tvm.IRModule:
 
         return func.with_body(tvm_ffi.structural_map(func.body, (tirx.DeclBuffer, allocate)))
 
-    return _map_functions(device, rewrite)
+    return map_functions(device, rewrite)
 
 
 def complete_cpu_math(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -139,7 +139,7 @@ def respell_variables(device: tvm.IRModule) -> tvm.IRModule:
             return var
         return renamed.setdefault(var, tirx.Var(name, var.ty))
 
-    return _map_functions(device, lambda func: tvm_ffi.structural_map(func, (tirx.Var, respell)))
+    return map_functions(device, lambda func: tvm_ffi.structural_map(func, (tirx.Var, respell)))
 
 
 def suffix_device_functions(module: tvm.IRModule, suffix: str) -> tvm.IRModule:

@@ -10,19 +10,21 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from ...kernels.passes import map_functions
+
 _DEVICE = (16, 0)  # kDLHexagon
 _BYTES = (1, 8)  # uint8's type code and bits
 _LARGEST_ON_STACK = 2048  # the default matmul's accumulator, which LLVM keeps in registers
 
 
 def mend(host: tvm.IRModule) -> tvm.IRModule:
-    functions = {}
-    for var, func in host.functions.items():
+    def rewrite(func: tirx.PrimFunc) -> tirx.PrimFunc:
         body = func.body
         for step in (_wait_for_every_queue, _lower_dma, _lower_vtcm, _spare_the_stack, _avoid_table_lookups):
             body = step(body)
-        functions[var] = func.with_body(body)
-    return tvm.IRModule(functions, attrs=host.attrs)
+        return func.with_body(body)
+
+    return map_functions(host, rewrite)
 
 
 def _is_call(node: Any, name: str) -> bool:
