@@ -130,7 +130,7 @@ def _returning_paths(entry: Entry, handle: str, conditions: list[str]) -> tuple[
 
 
 def _are_plain_torch(names: Sequence[str]) -> str:
-    return f"(_tbh_torch := _tbh.plain_torch({', '.join(names)}))"
+    return " and ".join(["(_tbh_torch := _tbh.unobserved_torch())", *(f"_tbh.is_plain({n})" for n in names)])
 
 
 def render(entry: Entry, number: int, returns: bool) -> str:
@@ -145,12 +145,12 @@ def render(entry: Entry, number: int, returns: bool) -> str:
     numpy_path, torch_path = _returning_paths(entry, handle, conditions) if returns else ([], [])
     body = [
         *numpy_path,
+        *torch_path,
         f"if {' and '.join([*_same_type(tensors, 'in _tbh_plain'), *conditions]) or True}:",
         "    try:",
         f"        return _tbh_{number}({arguments})",
         "    except _tbh.Refused:",
         "        pass",
-        *torch_path,
     ]
     if tensors:
         are_passed = [f"{p.name} is not None" for p in parameters if p.is_written]

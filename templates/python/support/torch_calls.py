@@ -9,7 +9,7 @@ from typing import Any
 
 from .entries import Entry, Refused, constant_when_traced
 from .torch_operators import Operators, unpacked, warn_of_lost_gradient
-from .torch_tensors import check_dense, is_dense, plain_torch
+from .torch_tensors import check_dense, is_dense, unobserved_torch
 
 _registering = _thread.allocate_lock()
 
@@ -53,13 +53,13 @@ def _as_torch(torch: Any, entry: Entry, index: int, array: Any) -> Any:
 def _can_skip_dispatcher(torch: Any, entry: Entry, values: Sequence[Any]) -> bool:
     if "opaque" in entry.roles:
         return True
-    if not plain_torch():
+    if not unobserved_torch():
         return False
     for index in entry.tensors:
         value = values[index]
         if isinstance(value, torch.Tensor):
-            is_plain = type(value) is torch.Tensor or type(value) is torch.nn.Parameter
-            if not is_plain or value.is_meta or value._is_zerotensor() or not torch._C._has_storage(value):
+            is_exact = type(value) is torch.Tensor or type(value) is torch.nn.Parameter
+            if not is_exact or value.is_meta or value._is_zerotensor() or not torch._C._has_storage(value):
                 return False
     return True
 
@@ -111,7 +111,7 @@ def call_with_torch(entry: Entry, arguments: Sequence[Any], left_out: tuple[int,
 
 
 def fill_plain_tensors(torch: Any, entry: Entry, *arguments: Any) -> Any:
-    """Do as `call_with_torch`, quickly, for tensors that `plain_torch` has passed."""
+    """Do as `call_with_torch`, quickly, for tensors that `is_plain` has passed."""
     try:
         result = entry.function(*arguments)
     except Refused:

@@ -16,41 +16,46 @@ _MOST_SHAPES_KEPT = 256
 
 
 @functools.cache
-def _parts_of(torch: Any) -> tuple[Any, ...]:
-    """Python is slow to find the attributes of a module that has a __getattr__, as `torch` does."""
-    return torch._C, torch.Tensor, torch.nn.Parameter, torch.autograd.forward_ad, torch.autograd.profiler
+def _tests_for(torch: Any) -> tuple[Callable[[], Any], Callable[[Any], bool]]:
+    """To look up the parts of these in each call would take as long as to call them."""
+    core, plain, parameter = torch._C, torch.Tensor, torch.nn.Parameter
+    forward_ad, profiler = vars(torch.autograd.forward_ad), vars(torch.autograd.profiler)
+    is_compiling, is_tracing = torch.compiler.is_dynamo_compiling, core._is_tracing
+    dispatch_modes, has_function_mode = core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled
+    is_transformed = core._are_functorch_transforms_active
+
+    def unobserved_torch() -> Any:
+        """Give `torch`, or None if a compiler, a transform or a mode has to see calls, as operators."""
+        if is_compiling() or dispatch_modes() or has_function_mode() or is_transformed() or is_tracing():
+            return None
+        return None if forward_ad["_current_level"] >= 0 or profiler["_is_profiler_enabled"] else torch
+
+    def is_plain(tensor: Any) -> bool:
+        """Say whether it is PyTorch's, and a kernel can take it as it is."""
+        try:
+            return (
+                (type(tensor) is plain or type(tensor) is parameter)
+                and not (tensor.requires_grad and core.is_grad_enabled())
+                and not tensor.is_neg()
+                and tensor.is_contiguous()
+            )
+        except RuntimeError:  # a sparse tensor has no strides
+            return False
+
+    return unobserved_torch, is_plain
 
 
-def plain_torch(*tensors: Any) -> Any:
-    """Give `torch` if these are its tensors and a kernel can take them as they are, or else None.
-
-    It cannot if a compiler, a transform or a mode has to see the call, which it can only as an operator.
-    """
+def _unobserved_if_loaded() -> Any:
     torch = sys.modules.get("torch")
-    if torch is None or torch.compiler.is_dynamo_compiling():
-        return None
-    core, plain, parameter, forward_ad, profiler = _parts_of(torch)
-    try:
-        for tensor in tensors:
-            if (
-                (type(tensor) is not plain and type(tensor) is not parameter)
-                or (tensor.requires_grad and core.is_grad_enabled())
-                or tensor.is_neg()
-                or not tensor.is_contiguous()
-            ):
-                return None
-    except RuntimeError:  # a sparse tensor has no strides
-        return None
-    if (
-        core._len_torch_dispatch_stack()
-        or core._is_torch_function_mode_enabled()
-        or core._are_functorch_transforms_active()
-        or core._is_tracing()
-        or forward_ad._current_level >= 0
-        or profiler._is_profiler_enabled
-    ):
-        return None
-    return torch
+    return None if torch is None or torch.compiler.is_dynamo_compiling() else _tests_for(torch)[0]()
+
+
+# tvm-ffi has loaded PyTorch by now, if it is installed. To rebind these later would make PyTorch recompile.
+unobserved_torch, is_plain = (
+    _tests_for(sys.modules["torch"])
+    if sys.modules.get("torch")
+    else (_unobserved_if_loaded, lambda tensor: _tests_for(sys.modules["torch"])[1](tensor))
+)
 
 
 def is_dense(torch: Any, tensor: Any) -> bool:
