@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
 import statistics
-from collections.abc import Callable, Sequence
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,47 @@ def in_turns(
         for side in (0, 1) if index % 2 == 0 else (1, 0):
             samples[side].append((ours, peer)[side]())
     return samples
+
+
+def seconds(call: Callable[[], object], wait: Callable[[], object] | None = None) -> Callable[[], float]:
+    """Make a sampler of a call's time: the best of a few batches, each of which ends with a `wait`."""
+
+    def batch(count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        if wait:
+            wait()
+        return (time.perf_counter() - start) / count
+
+    def sample() -> float:
+        time.sleep(0.05)  # the other side's threads spin for a while after its turn
+        count = 1 + int(0.005 / min(batch(1), batch(1)))
+        return min(batch(count) for _ in range(4))
+
+    return sample
+
+
+def geometric_mean(rows: Sequence[Row], target: float | None) -> Row:
+    ours, peer = (
+        list(map(statistics.geometric_mean, zip(*(getattr(row, side) for row in rows), strict=True)))
+        for side in ("ours", "peer")
+    )
+    return Row(f"geometric mean of {len(rows)}", ours, peer, rows[0].unit, rows[0].peer_name, target)
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    print(json.dumps(list(map(vars, rows))) if "--json" in sys.argv else table(list(rows)))
+
+
+def rows_from(command: Sequence[str], folder: Path) -> list[Row]:
+    """Give the rows that a command prints on one thread, and on two. It imports from `folder`."""
+    rows = []
+    for threads, words in (("1", "one thread"), ("2", "two threads")):
+        env = {**os.environ, "TVM_NUM_THREADS": threads, "PYTHONPATH": str(folder)}
+        for fields in json.loads(subprocess.check_output(command, cwd=folder, env=env)):
+            rows.append(Row(**{**fields, "name": f"{fields['name']}, {words}"}))
+    return rows
 
 
 def _amount(samples: Sequence[float], unit: str) -> str:

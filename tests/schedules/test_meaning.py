@@ -57,7 +57,7 @@ def test_a_negative_extent_is_an_empty_loop():
 
 def test_a_load_that_select_guards_is_not_vectorized():
     def shifted(x):
-        return te.compute((64,), lambda i: tvm.tirx.Select(i > 0, x[i - 1], 0.0))
+        return te.compute((64,), lambda i: tvm.tirx.Select(i % 3 > 0, x[i - 1], 0.0))
 
     func = kernel(shifted, [(64,)])
     assert "T.vectorized" not in schedule(func, x86()).script()

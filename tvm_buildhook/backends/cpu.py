@@ -83,19 +83,25 @@ class CpuBackend(ProcessorBackend):
     def machine(self, target: Target) -> Machine:
         from tvm.target.codegen import target_has_features
 
-        from ..schedule.cpu.machine import Machine
+        from ..schedule.cpu.machine import Dot, Machine
+
+        def pairs(name: str) -> Dot:
+            return Dot(f"llvm.x86.{name}", "int16", "int16", takes_sums=False)
 
         triple = str(target.attrs.get("mtriple", ""))
         if triple.startswith("hexagon"):
             # Without HVX, LLVM takes most of a minute to split 128-byte vectors into register pairs.
             return Machine(8, (4, 1), is_dsp=True)
         if triple.startswith(("aarch64", "arm64")):
-            return Machine(16, (6, 4))
-        if target_has_features("avx512f", target):
-            return Machine(64, (6, 4))
+            kinds = {"sdot": "int8", "udot": "uint8"} if "+dotprod" in target.attrs.get("mattr", ()) else {}
+            dots = [Dot(f"llvm.aarch64.neon.{name}", kind, kind) for name, kind in kinds.items()]
+            return Machine(16, (6, 4), dots=tuple(dots))
+        if target_has_features("avx512bw", target):
+            return Machine(64, (6, 4), dots=(pairs("avx512.pmaddw.d.512"),))
         if target_has_features("avx2", target):
-            return Machine(32, (6, 2))
-        return Machine(16, (3, 3))  # SSE has no fused multiply-add, so products need registers too
+            return Machine(32, (6, 2), dots=(pairs("avx2.pmadd.wd"),))
+        # SSE has no fused multiply-add, so products need registers too.
+        return Machine(16, (3, 3), dots=(pairs("sse2.pmadd.wd"),))
 
     def rewrite_host(self, host: IRModule) -> IRModule:
         from ..tir import meaning, passes

@@ -20,6 +20,7 @@ _SLOT = re.compile(r"^(@__(?:TVM\w+|tvm_ffi__library_ctx)) = linkonce .*$", re.M
 _FLOAT16_HELPERS = ("__extendhfsf2", "__truncsfhf2")
 _FLOAT16_DEFINITIONS = re.compile(rf"^define [^\n]*@(?:{'|'.join(_FLOAT16_HELPERS)})\(.*?^}}\n", re.M | re.S)
 _USES_FLOAT16 = re.compile(r"^(?:define| ).*\bhalf\b", re.MULTILINE)
+_QUOTIENT = re.compile(r"^  %([\w.]+) = (u(?:div|rem) (?:exact )?(i\d+) [^,]+, %.*)$", re.MULTILINE)
 
 
 def clean(ir: str, entry: str) -> str:
@@ -30,6 +31,9 @@ def clean(ir: str, entry: str) -> str:
     without_helpers = _FLOAT16_DEFINITIONS.sub("", ir)
     if not _USES_FLOAT16.search(without_helpers):
         ir = without_helpers
+    # LLVM's strength reduction would work out each address that depends on such a quotient anew in every
+    # turn of the innermost loop, for fear of a division by zero. It does not look behind a freeze.
+    ir = _QUOTIENT.sub(r"  %quotient.\1 = \2\n  %\1 = freeze \3 %quotient.\1", ir)
     return _SLOT.sub(r"\1 = external hidden global ptr", ir)
 
 

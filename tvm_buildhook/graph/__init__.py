@@ -2,6 +2,7 @@
 
 An importer calls `operators`, which describe each tensor by a formula and record it in a graph. Then:
 
+    packing   stores weights in the order in which a CPU takes them
     fusion    decides which formulas share a kernel
     kernels   writes each group as an unscheduled PrimFunc
     lowering  turns the graph into steps

@@ -20,6 +20,7 @@ from ..util.errors import BuildError
 from .importers import Model
 from .interface import signature_of
 from .lowering import Lowering
+from .packing import pack_weights
 from .record import Call, recording
 from .weights import Weights
 
@@ -64,10 +65,14 @@ def make_entry(
         raise BuildError('a model needs runtime = "embedded", and a platform that is no DSP')
     variants, complaint = list[Variant](), ""
     with recording() as graph:
+        is_for_cpu = not all(level.backend.is_gpu for level in model.levels)
+        graph.may_round_differently = is_for_cpu and not getattr(request.module, "strict_math", False)
         model.record()
         if not graph.outputs:
             raise BuildError("it has no output")
         signature, reader = signature_of(graph)
+        if is_for_cpu:
+            pack_weights(graph)
 
         @functools.cache
         def lowered(is_gpu: bool) -> tuple[Program, list[Choice]]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from . import extents
 from .record import Event, Jump, Label
 from .tensors import Computed, Formula, Loops, Tensor, View
 
@@ -22,6 +23,7 @@ _MOST_INPUTS = 12  # devices limit a launch's buffers
 class Group:
     stages: list[Computed]  # in order. The last is the kernel's result.
     stretch: int  # which run of items without a jump it is in
+    scores: frozenset[Formula] = frozenset()  # of an attention, which a CPU keeps only a block of
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -30,16 +32,44 @@ class Group:
     def takes(self, tensor: Formula, readers: Sequence[Computed]) -> bool:
         if any(isinstance(reader, Loops) for reader in readers):
             return False
-        if (
-            any(getattr(reader, "is_contraction", False) for reader in readers)
-            and not tensor.stays_with_reader
-        ):
+        if len({*self.inputs, *tensor.sources}) > _MOST_INPUTS:
             return False
+        if any(getattr(reader, "is_contraction", False) for reader in readers) and tensor not in self.scores:
+            self.scores = self.scores or _scores(tensor)
+            if not (tensor.stays_with_reader or tensor in self.scores or _is_cheap_factor(tensor)):
+                return False
+        if tensor in self.scores:
+            return True
         reductions = [stage for stage in self.stages if isinstance(stage, Formula) and stage.reduced]
         is_full = len(reductions) == _MOST_REDUCTIONS or any(x.is_contraction for x in (tensor, *reductions))
         if tensor.reduced and reductions and is_full:
             return False
-        return len(self.stages) < _MOST_STAGES and len({*self.inputs, *tensor.sources}) <= _MOST_INPUTS
+        return len(self.stages) < _MOST_STAGES
+
+
+def _is_cheap_factor(tensor: Tensor, depth: int = 3) -> bool:
+    """Say whether it is a few maps of what is in memory anyway, as dequantized weights are."""
+    if not isinstance(tensor, Computed):
+        return True
+    is_map = isinstance(tensor, Formula) and not tensor.reduced
+    return is_map and depth > 0 and all(_is_cheap_factor(source, depth - 1) for source in tensor.sources)
+
+
+def _scores(weights: Formula) -> frozenset[Formula]:
+    """If it is a softmax over a product, as in attention, give the formulas back to that product."""
+    found, waiting = {weights}, [weights]
+    while waiting and len(found) < _MOST_STAGES // 2:
+        for source in () if (formula := waiting.pop()).is_contraction else formula.sources:
+            if isinstance(source, Formula) and source not in found and _has_rows_of(source, weights):
+                found.add(source)
+                waiting.append(source)
+    kinds = sorted(formula.reducer for formula in found if formula.reduced and not formula.is_contraction)
+    is_attention = kinds == ["max", "sum"] and sum(formula.is_contraction for formula in found) == 1
+    return frozenset(found if is_attention and not waiting else ())
+
+
+def _has_rows_of(tensor: Tensor, other: Tensor) -> bool:
+    return tensor.rank >= other.rank - 1 and all(map(extents.is_same, tensor.shape, other.shape[:-1]))
 
 
 def fuse(items: Sequence[Any], outputs: Iterable[Tensor]) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from tvm import ir, tirx
 
 from ..tir.data import convert
-from ..tir.ir import Buffer, Expr, Stmt, Var, dtype, loads, nodes, substitute
+from ..tir.ir import Buffer, Expr, Stmt, Var, dtype, loads, nodes, substitute, uses
 from ..util.errors import BuildError
 from . import extents, folding
 from .extents import Extent, Shape
@@ -157,6 +157,10 @@ class Computed(Tensor):
         found = (current().tensors.get(load.source) for load in loads(self.body))
         return list(dict.fromkeys(tensor for tensor in found if tensor not in (None, self)))
 
+    def change(self, body: Any) -> None:
+        self.body = body
+        vars(self).pop("sources", None)
+
 
 @dataclass(eq=False)
 class Loops(Computed):
@@ -246,6 +250,23 @@ def _is_move(value: Expr) -> bool:
     return isinstance(value, ir.TensorLoad) and len(loads(value)) == 1
 
 
+def _reads_channels_last(value: Expr, axes: Sequence[Var]) -> bool:
+    return len(axes) > 2 and any(len(x.indices) >= len(axes) and uses(x.indices[-1], axes[1]) for x in loads(value))
+
+
+def has_channels_last(x: Tensor) -> bool:
+    """Say whether the axis after the batch is the last in memory, as it is in a convolution's result."""
+    return _reads_channels_last(x[(axes := new_axes(x.rank))], axes)
+
+
+def _formula(shape: Shape, value: Expr, axes: tuple[Var, ...], channels_last: bool | None, **fields: Any) -> Tensor:
+    """By default it has its channels last if it reads such a tensor, so that an image is not turned at each step."""
+    if not (_reads_channels_last(value, axes) if channels_last is None else channels_last):
+        return Formula(shape, dtype(value), value, axes, **fields)
+    stored = Formula((shape[0], *shape[2:], shape[1]), dtype(value), value, (axes[0], *axes[2:], axes[1]), **fields)
+    return compute(shape, lambda n, c, *rest: stored[(n, *rest, c)])
+
+
 def compute(
     shape: Iterable[Extent],
     element: Callable[..., Any],
@@ -257,7 +278,7 @@ def compute(
     value = extents.expression(element(*axes))
     reads_nothing = not loads(value)
     inline = inline or _is_move(value) or (reads_nothing and len(nodes(value)) <= _MOST_INLINED_NODES)
-    tensor = Formula(shape, dtype(value), value, axes, is_inlined=inline, stays_with_reader=stays_with_reader)
+    tensor = _formula(shape, value, axes, False if inline else None, is_inlined=inline, stays_with_reader=stays_with_reader)
     return _listed_if_possible(tensor) if reads_nothing else tensor
 
 
@@ -273,6 +294,7 @@ def reduce(
     lengths: Iterable[Extent],
     term: Callable[[tuple[Var, ...], tuple[Var, ...]], Expr],
     is_contraction: bool = False,
+    channels_last: bool | None = None,
 ) -> Tensor:
     """Make the tensor that has, at each index, `term(index, step)` reduced over the steps in `lengths`."""
     shape, lengths = tuple(shape), tuple(map(extents.simplified, lengths))
@@ -281,7 +303,8 @@ def reduce(
         return compute(shape, lambda *index: term(index, ()))
     value = term(axes, steps)
     reduced = tuple(zip(steps, lengths, strict=True))
-    tensor = Formula(shape, dtype(value), value, axes, reduced, reducer, is_contraction=is_contraction)
+    channels_last = bool(channels_last) if is_contraction else channels_last
+    tensor = _formula(shape, value, axes, channels_last, reduced=reduced, reducer=reducer, is_contraction=is_contraction)
     return tensor if loads(value) else _listed_if_possible(tensor)
 
 

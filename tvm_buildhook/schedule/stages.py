@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tvm import ir, s_tir, tirx
+from tvm import ir, s_tir, sym, tirx
 
 from ..tir.forms import MAX_NODES
 from ..tir.ir import (
@@ -48,27 +49,51 @@ class Stage:
     value: Expr
     init: Expr | None
     """The element's value before a reduction; None for a map."""
+    epilogue: tuple[Load, Expr] | None = None
+    """An element that exists only in registers, for a reduction to work in; and the output, in terms of it."""
 
     @property
     def buffer(self) -> Buffer:
         return self.output.source
 
     @property
+    def total(self) -> Load:
+        """The element that a reduction works in."""
+        return self.epilogue[0] if self.epilogue else self.output
+
+    @property
+    def result(self) -> Expr:
+        """What a reduction stores, in terms of `total`."""
+        return self.epilogue[1] if self.epilogue else self.output
+
+    @property
     def formulas(self) -> list[Expr]:
-        return [self.value] if self.init is None else [self.value, self.init]
+        return [self.value] if self.init is None else [self.value, self.init, self.result]
 
     @property
     def inputs(self) -> list[Load]:
-        return [load for load in loads(self.formulas) if not load.source.same_as(self.buffer)]
+        own = self.buffer, self.total.source
+        return [load for load in loads(self.formulas) if not among(load.source, own)]
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether a subscript of its output has an offset, as in `cache[start + i]`."""
+        variables = [axis.var for axis in self.axes]
+        return not all(constant(i) is not None or among(i, variables) for i in self.output.indices)
 
     def dimension(self, axis: Axis) -> int:
-        return next(dim for dim, index in enumerate(self.output.indices) if index.same_as(axis.var))
+        return next(dim for dim, index in enumerate(self.output.indices) if uses(index, axis.var))
+
+    def changed(self, change: Callable[[list[Expr]], Sequence[Expr]]) -> Stage:
+        """Apply a change to all of its expressions."""
+        output, value, *rest = change([self.output, self.value, self.init, *(self.epilogue or ())])
+        return Stage(self.axes, self.reduced, output, value, rest[0], tuple(rest[1:]) or None)
 
     def term(self) -> Expr | None:
         """The `t` of a reduction `output = output <op> t` whose terms may be taken in any order."""
         if isinstance(self.value, (tirx.Add, tirx.Mul, tirx.Min, tirx.Max, tirx.And, tirx.Or)):
             for own, term in ((self.value.a, self.value.b), (self.value.b, self.value.a)):
-                if same(own, self.output) and not loads(term, self.buffer):
+                if same(own, self.total) and not loads(term, self.total.source):
                     return term
         return None
 
@@ -101,13 +126,22 @@ class Program:
     """Intermediate buffers that no stage uses."""
 
 
-def touches(step: Stage | Verbatim | Rows, buffer: Buffer) -> bool:
+@functools.lru_cache(4096)
+def buffers_of(step: Stage | Verbatim | Rows) -> frozenset[Buffer]:
+    """Give those that it needs from outside. Its other variables are among them."""
     if isinstance(step, Rows):
-        return any(touches(stage, buffer) for stage in step.stages)
-    return uses([step.output, *step.formulas] if isinstance(step, Stage) else step.stmt, buffer)
+        return frozenset().union(*map(buffers_of, step.stages)).difference(step.private)
+    if isinstance(step, Verbatim):
+        return frozenset(nodes(step.stmt, ir.Var))
+    found = frozenset(nodes([step.output, *step.formulas], ir.Var))
+    return found - {step.total.source} if step.epilogue else found
 
 
-def read(func: tirx.PrimFunc, index: str) -> Program | None:
+def touches(step: Stage | Verbatim | Rows, buffer: Buffer) -> bool:
+    return buffer in buffers_of(step)
+
+
+def read(func: tirx.PrimFunc, index: str, takes_shifts: bool = False) -> Program | None:
     """Split `func` into steps with `index` as the type of every axis. None if no step is a stage."""
     body, allocated = func.body, []
     if isinstance(body, s_tir.SBlockRealize) and not body.block.iter_vars and _plain(body):
@@ -119,6 +153,8 @@ def read(func: tirx.PrimFunc, index: str) -> Program | None:
         if isinstance(stmt, tirx.DeclBuffer) or (isinstance(stmt, tirx.Bind) and not is_pure(stmt.value)):
             return None
         found = _stages(stmt, index, [], {})
+        if found and not takes_shifts and any(stage.is_shifted for stage in found):
+            found = None
         steps.extend([_clamped(stage, sizes) for stage in found] if found else [Verbatim(stmt)])
     ours = nodes([[step.output, *step.formulas] for step in steps if isinstance(step, Stage)], ir.Var)
     theirs = nodes([step.stmt for step in steps if isinstance(step, Verbatim)], ir.Var)
@@ -186,7 +222,8 @@ def _separable(first: Stage, second: Stage, axes: Sequence[Axis]) -> bool:
     """Whether two stages under the same loops can have a nest each: no iteration sees another's data."""
     for writer, other in ((first, second), (second, first)):
         for load in loads([other.output, *other.formulas], writer.buffer):
-            if not all(a in writer.axes and load.indices[writer.dimension(a)].same_as(a.var) for a in axes):
+            dims = [writer.dimension(axis) for axis in axes if axis in writer.axes]
+            if len(dims) < len(axes) or not all(same(load.indices[d], writer.output.indices[d]) for d in dims):
                 return False
     return True
 
@@ -252,14 +289,14 @@ def _assignments(body: Stmt, values: dict[Var, Expr], index: str) -> list[tuple[
 def _stage(axes: Sequence[Axis], output: Load, value: Expr, init: Expr | None) -> Stage | None:
     spatial: list[Axis] = []
     for subscript in output.indices:
-        if constant(subscript) is None:
-            axis = next((axis for axis in axes if axis.var.same_as(subscript)), None)
-            if axis is None or axis in spatial:
+        if moving := [axis for axis in axes if uses(subscript, axis.var)]:
+            slope, *_ = sym.detect_linear_equation(subscript, [moving[0].var]) or [None]
+            if len(moving) > 1 or moving[0] in spatial or constant(slope) != 1:
                 return None
-            spatial.append(axis)
+            spatial += moving
     reduced = tuple(axis for axis in axes if axis not in spatial)
     stage = Stage(tuple(spatial), reduced, output, value, init)
-    if not all(same(load, output) for load in loads(stage.formulas, output.source)):
+    if not all(same(load, output) for load in loads([stage.formulas, output.indices], output.source)):
         return None
     if init is None:
         return replace(stage, init=output) if reduced else stage

@@ -14,10 +14,11 @@ from ...util.errors import BuildError
 from .. import extents, values
 from ..extents import Extent, Shape
 from ..record import agreed, require
-from ..tensors import Reducer, Tensor, apply, compute, reduce
+from ..tensors import Reducer, Tensor, apply, compute, has_channels_last, reduce
+from . import winograd
 from .elementwise import absolute, as_factor, raised, widened
 from .indexing import places, scattered
-from .layout import along, full, padded, reshaped
+from .layout import along, full, moved, padded, reshaped
 from .reductions import over
 from .table import choice, operator
 
@@ -124,46 +125,32 @@ def convolution(
     axes = _Window(**options).axes(x.shape[2:], w.shape[2:])
     agreed(x.shape[1], w.shape[1] * group)
     require(extents.equal(w.shape[0] % group, 0), "{} filters do not make whole groups", w.shape[0])
-    image, filters, depth, each = (
-        as_factor(_surrounded(x, axes, 0)),
-        as_factor(w),
-        w.shape[1],
-        w.shape[0] // group,
-    )
-    batch, counts = x.shape[0], [axis.count for axis in axes]
+    batch, counts, depth, each = x.shape[0], [axis.count for axis in axes], w.shape[1], w.shape[0] // group
+    if group == 1 and all(a.stride == a.dilation == 1 for a in axes) and winograd.suits(x, w, counts):
+        return _with_bias(winograd.convolve(x, w, [axis.before for axis in axes], counts), bias)
+    image, filters, is_last = as_factor(_surrounded(x, axes, 0)), as_factor(w), has_channels_last(x)
+    # The terms are taken in the order in which the image has them.
+    lengths = (*w.shape[2:], depth) if is_last else w.shape[1:]
 
-    def term(
-        n: Any, channel: Any, filter_: Any, position: Sequence[Any], c: Any, offset: Sequence[Any]
-    ) -> Any:
-        return tirx.Mul(
-            image[(n, channel + c, *_places(axes, position, offset))], filters[(filter_, c, *offset)]
-        )
+    def term(n: Any, group: Any, filter_: Any, position: Sequence[Any], step: Sequence[Any]) -> Any:
+        c, offset = (step[-1], step[:-1]) if is_last else (step[0], step[1:])
+        pixel = image[(n, group * depth + c, *_places(axes, position, offset))]
+        return tirx.Mul(pixel, filters[(filter_, c, *offset)])
 
-    if group == 1:
-        result = reduce(
-            "sum",
-            (batch, each, *counts),
-            w.shape[1:],
-            lambda i, k: term(i[0], 0, i[1], i[2:], k[0], k[1:]),
-            True,
-        )
-    elif depth == 1:
+    if group == 1 or depth == 1:
         result = reduce(
             "sum",
             (batch, w.shape[0], *counts),
-            w.shape[2:],
-            lambda i, k: term(i[0], i[1] // each, i[1], i[2:], 0, k),
-            True,
+            lengths,
+            lambda i, k: term(i[0], i[1] // each if group > 1 else 0, i[1], i[2:], k),
+            is_contraction=True,
+            channels_last=is_last or group == 1,
         )
     else:
-        result = reduce(
-            "sum",
-            (batch, group, each, *counts),
-            w.shape[1:],
-            lambda i, k: term(i[0], i[1] * depth, i[1] * each + i[2], i[3:], k[0], k[1:]),
-            True,
-        )
-    return _with_bias(reshaped(result, (batch, w.shape[0], *counts)), bias).astype(x.dtype)
+        shape = (batch, *counts, group, each)
+        result = reduce("sum", shape, lengths, lambda i, k: term(i[0], i[-2], i[-2] * each + i[-1], i[1:-2], k), True)
+        result = moved(reshaped(result, (batch, *counts, w.shape[0])), x.rank - 1, 1)
+    return _with_bias(result, bias).astype(x.dtype)
 
 
 def _overlaid(columns: Tensor, axes: Sequence[_Axis]) -> Tensor:

@@ -5,19 +5,24 @@ every element of a tile whose extent is dynamic. So the loops are written anew i
 
     argmax   splits an argmax into two plain reductions
     stages   reads each block as a formula over its axes, and sets aside what is not one
-    fusion   inlines formulas, and groups those that can run row by row
-    nests    writes the loops of maps and reductions; `matmul` writes those of contractions
+    fusion   inlines formulas, gives reductions their epilogues, and groups what can run row by row
+    blocks   groups the steps of attention
+    nests    writes the loops of maps and reductions, which `pieces` cuts where a condition changes
+    matmul   writes those of `contractions`, with `panels` of one factor and `dots` for small integers
     threads  cuts the outer loops into tasks
 """
 
 from __future__ import annotations
 
-from tvm import s_tir, tirx
+from collections.abc import Sequence
 
-from ...tir.ir import Stmt, among, seq
+from tvm import ir, s_tir, tirx
+
+from ...tir.data import data_variables
+from ...tir.ir import Buffer, Stmt, among, nodes, seq
 from .. import Scheduler, stages
 from ..stages import Rows, Stage, Verbatim
-from . import argmax, fusion, matmul, nests
+from . import argmax, blocks, contractions, fusion, matmul, nests
 from .loops import Writer
 from .machine import Machine
 
@@ -31,31 +36,42 @@ def schedulers(machine: Machine) -> list[Scheduler]:
 
 def schedule(func: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
     """Return `func` with loops that suit `machine`. Whatever no rule fits stays as it is written."""
-    program = stages.read(argmax.split_all(func), machine.index)
+    program = stages.read(argmax.split_all(func), machine.index, takes_shifts=True)
     if program is None:
         return func
-    steps = fusion.group(fusion.inline(program), program.temporaries, machine)
-    writer = Writer(machine)
-
-    private = [buffer for step in steps if isinstance(step, Rows) for buffer in step.private]
-    before: list[list[Stmt]] = [[] for _ in steps]
-    after: list[list[Stmt]] = [[] for _ in steps]
-    for buffer in (*program.temporaries, *program.shared):
-        users = [at for at, step in enumerate(steps) if stages.touches(step, buffer)]
-        if users and not among(buffer, private):
-            storage = writer.allocate(buffer) if among(buffer, program.shared) else writer.relocate(buffer)
-            before[users[0]].append(storage.acquire)
-            after[users[-1]].append(storage.release)
-
-    body = seq(*(seq(*before[at], _write(writer, step), *after[at]) for at, step in enumerate(steps)))
+    steps = fusion.inline(program.steps, program.temporaries, machine)
+    steps = fusion.add_epilogues(steps, program.temporaries, machine)
+    writer = Writer(machine, data_variables(func))
+    body = _write_all(writer, blocks.group(steps, program.temporaries, machine), program.temporaries, program.shared)
     root = s_tir.SBlock([], [], [], "root", body, alloc_buffers=list(program.others))
     return func.with_body(s_tir.SBlockRealize([], True, root)).with_attr("tirx.is_scheduled", True)
+
+
+def _write_all(
+    writer: Writer, given: Sequence[Stage | Rows | Verbatim], temporaries: Sequence[Buffer], shared: Sequence[Buffer] = ()
+) -> Stmt:
+    """Each buffer has memory from its first use to its last."""
+    steps = fusion.group(given, temporaries, writer.machine)
+    users: dict[Buffer, list[int]] = {buffer: [] for buffer in (*temporaries, *shared)}
+    for at, step in enumerate(steps):
+        for buffer in stages.buffers_of(step):
+            users.get(buffer, []).append(at)
+    before: list[list[Stmt]] = [[] for _ in steps]
+    after: list[list[Stmt]] = [[] for _ in steps]
+    for buffer, places in users.items():
+        if places:
+            storage = writer.allocate(buffer) if among(buffer, shared) else writer.relocate(buffer)
+            before[places[0]].append(storage.acquire)
+            after[places[-1]].append(storage.release)
+    return seq(*(seq(*before[at], _write(writer, step), *after[at]) for at, step in enumerate(steps)))
 
 
 def _write(writer: Writer, step: Stage | Rows | Verbatim) -> Stmt:
     if isinstance(step, Verbatim):
         return step.stmt
+    if isinstance(step, blocks.Blocks):
+        return blocks.write(writer, step, _write_all)
     if isinstance(step, Rows):
         return nests.rows(writer, step)
-    contraction = matmul.match(step, writer.machine)
+    contraction = contractions.match(step, writer.machine)
     return matmul.write(writer, contraction) if contraction else nests.alone(writer, step)

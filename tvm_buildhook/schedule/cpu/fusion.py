@@ -2,60 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ...tir.ir import Buffer, Expr, Load, among, constant, loads, nodes, rewrite, same, substitute, uses
-from ..stages import Program, Rows, Stage, Verbatim, touches
-from . import matmul, vectors
+from ...tir.ir import Buffer, Expr, Load, among, constant, loads, nodes, operator, rewrite, same, substitute, uses
+from ..stages import Rows, Stage, Verbatim, buffers_of, touches
+from . import contractions, vectors
 from .machine import Machine
+
+Step = Stage | Verbatim
 
 # Inlining a chain of formulas that each use the last one twice would double the size at every link.
 _MAX_NODES = 600
+# The time to find a group, and to compile its one loop, grows faster than its length.
+_MAX_STAGES = 12
 
 
-def inline(program: Program) -> list[Stage | Verbatim]:
+def inline(steps: Sequence[Step], temporaries: Sequence[Buffer], machine: Machine) -> list[Step]:
     """Put the formula of each temporary that has one reader into that reader, where it costs no more."""
-    steps = list(program.steps)
+    return _merge(steps, temporaries, lambda a, b: _inlined(a, b) if _worth_inlining(a, b, machine) else None)
+
+
+def add_epilogues(steps: Sequence[Step], temporaries: Sequence[Buffer], machine: Machine) -> list[Step]:
+    """Apply the map that follows a reduction, such as a bias and an activation, before the result is stored."""
+    return _merge(steps, temporaries, lambda a, b: _with_epilogue(a, b, machine))
+
+
+def _merge(
+    given: Sequence[Step], temporaries: Sequence[Buffer], merged: Callable[[Stage, Stage], Stage | None]
+) -> list[Step]:
+    """Replace each pair of a temporary's one writer and its one reader that `merged` takes."""
+    steps: list[Step | None] = list(given)
+    users: dict[Buffer, set[int]] = {buffer: set() for buffer in temporaries}
+    for at, step in enumerate(given):
+        for buffer in buffers_of(step):
+            users.get(buffer, set()).add(at)
     for at in reversed(range(len(steps))):
         producer = steps[at]
-        if not isinstance(producer, Stage) or not among(producer.buffer, program.temporaries):
+        if not isinstance(producer, Stage) or not _fills_a_temporary(producer, users):
             continue
-        users = [i for i, step in enumerate(steps) if i != at and touches(step, producer.buffer)]
-        if len(users) != 1 or users[0] < at:
+        first, last = min(users[producer.buffer]), max(users[producer.buffer])
+        if len(users[producer.buffer]) != 2 or first != at:
             continue
-        consumer = steps[users[0]]
-        assert isinstance(consumer, Stage)
         # The producer's reads move down to the consumer, so nothing on the way may change what they see.
         # A store to any argument may: the caller can pass one array as both input and output.
-        between = steps[at + 1 : users[0]]
-        if not all(isinstance(s, Stage) and among(s.buffer, program.temporaries) for s in between):
+        *between, consumer = (step for step in steps[at + 1 : last + 1] if step)
+        assert isinstance(consumer, Stage)
+        if not all(isinstance(step, Stage) and step.buffer in users for step in between):
             continue
         written = [step.buffer for step in (producer, *between, consumer) if isinstance(step, Stage)]
-        if uses(producer.value, *written) or consumer.buffer.same_as(producer.buffer):
-            continue
-        if _worth_inlining(producer, consumer):
-            steps[users[0]] = _inlined(producer, consumer)
-            del steps[at]
-    return steps
+        is_read_later = uses([producer.inputs, producer.init], *written) or consumer.buffer.same_as(producer.buffer)
+        if not is_read_later and not loads(consumer.output.indices) and (both := merged(producer, consumer)):
+            steps[at], steps[last] = None, both
+            for load in producer.inputs:
+                if load.source in users:
+                    users[load.source] = users[load.source] - {at} | {last}
+    return [step for step in steps if step]
 
 
-def _worth_inlining(producer: Stage, consumer: Stage) -> bool:
-    subscripts = zip(producer.output.indices, producer.buffer.shape, strict=True)
-    if producer.init is not None or any(constant(i) is not None and constant(n) != 1 for i, n in subscripts):
+def _fills_a_temporary(stage: Stage, temporaries: Container[Buffer]) -> bool:
+    subscripts = zip(stage.output.indices, stage.buffer.shape, strict=True)
+    is_partial = stage.is_shifted or any(constant(i) is not None and constant(n) != 1 for i, n in subscripts)
+    return stage.buffer in temporaries and not is_partial
+
+
+def _worth_inlining(producer: Stage, consumer: Stage, machine: Machine) -> bool:
+    if producer.init is not None or uses(producer.value, producer.buffer):
         return False
     reads = loads(consumer.formulas, producer.buffer)
     if len(nodes(producer.value)) * len(reads) + len(nodes(consumer.formulas)) > _MAX_NODES:
         return False
     if _is_view(producer.value):
         return True
-    # Anything else must be computed once an element: not broadcast, and not under a sliding window.
-    variables = [axis.var for axis in (*consumer.axes, *consumer.reduced)]
-    if not all(same(read, reads[0]) for read in reads) or not all(uses(reads[0], var) for var in variables):
+    if not all(same(read, reads[0]) for read in reads):
         return False
-    return all(isinstance(i, (ir.Var, tirx.IntImm)) for i in reads[0].indices) or not consumer.reduced
+    is_in_step = all(isinstance(i, (ir.Var, tirx.IntImm)) for i in reads[0].indices)
+    if contraction := contractions.match(consumer, machine):
+        # The factor that is packed into panels is computed there, as quantized weights are.
+        return is_in_step and uses(contraction.right, producer.buffer) and not uses(contraction.left, producer.buffer)
+    if consumer.axes and (condition := _padding_condition(_expanded(producer, reads[0]))) is not None:
+        return not uses(condition, consumer.axes[-1].var) or (is_in_step and not consumer.reduced)
+    # Anything else must be computed once an element: not broadcast, and not under a sliding window.
+    is_once = all(uses(reads[0], axis.var) for axis in (*consumer.axes, *consumer.reduced))
+    return is_once and (is_in_step or not consumer.reduced)
+
+
+def _padding_condition(value: Expr) -> Expr | None:
+    """With channels last, one test of it serves many vectors, and so costs less than a padded copy."""
+    is_padding = operator(value) == "if_then_else" and [len(loads(part)) for part in value.args] == [0, 1, 0]
+    return value.args[0] if is_padding and isinstance(value.args[1], ir.TensorLoad) else None
 
 
 def _is_view(value: Expr) -> bool:
@@ -64,27 +101,45 @@ def _is_view(value: Expr) -> bool:
     return isinstance(value, (tirx.IntImm, tirx.FloatImm))
 
 
+def _expanded(producer: Stage, load: Load) -> Expr:
+    return substitute(producer.value, {axis.var: load.indices[producer.dimension(axis)] for axis in producer.axes})
+
+
 def _inlined(producer: Stage, consumer: Stage) -> Stage:
     def expand(load: Load) -> Expr:
-        if not load.source.same_as(producer.buffer):
-            return load
-        point = {axis.var: load.indices[producer.dimension(axis)] for axis in producer.axes}
-        return substitute(producer.value, point)
+        return _expanded(producer, load) if load.source.same_as(producer.buffer) else load
 
-    value, *init = rewrite(consumer.formulas, ir.TensorLoad, expand)
-    return replace(consumer, value=value, init=init[0] if init else None)
+    return consumer.changed(lambda parts: rewrite(parts, ir.TensorLoad, expand))
 
 
-def group(
-    steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine
-) -> list[Stage | Verbatim | Rows]:
+def _with_epilogue(reduction: Stage, follower: Stage, machine: Machine) -> Stage | None:
+    if not reduction.reduced or not reduction.axes or follower.init is not None:
+        return None
+    if not contractions.match(reduction, machine) and vectors.along_reduction(reduction, machine):
+        return None  # it makes one result at a time, and the map is quicker with vectors of its own
+    read, *others = loads(follower.value, reduction.buffer)
+    subscripts = [read.indices[reduction.dimension(axis)] for axis in reduction.axes]
+    partners = [axis for subscript in subscripts for axis in follower.axes if axis.var.same_as(subscript)]
+    is_one_to_one = len(set(partners)) == len(partners) == len(follower.axes) == len(reduction.axes)
+    if not is_one_to_one or partners[-1] is not follower.axes[-1] or not all(same(read, x) for x in others):
+        return None
+    pairs = list(zip(partners, reduction.axes, strict=True))
+    if not all(same(theirs.extent, own.extent) for theirs, own in pairs):
+        return None
+    value = rewrite(follower.value, ir.TensorLoad, lambda load: reduction.output if same(load, read) else load)
+    output, value = substitute([follower.output, value], {theirs.var: own.var for theirs, own in pairs})
+    return replace(reduction, output=output, epilogue=(reduction.output, value))
+
+
+def group(steps: Sequence[Step | Rows], temporaries: Sequence[Buffer], machine: Machine) -> list[Step | Rows]:
     """Gather neighbouring stages into `Rows`, as a softmax's four or a layer norm's three."""
-    grouped: list[Stage | Verbatim | Rows] = []
+    grouped: list[Step | Rows] = []
+    finished = {step for step in steps if isinstance(step, Rows)}
     for step in steps:
         last = grouped[-1] if grouped else None
-        if isinstance(step, Stage) and isinstance(last, (Stage, Rows)):
+        if isinstance(step, Stage) and isinstance(last, (Stage, Rows)) and last not in finished:
             members = (*last.stages, step) if isinstance(last, Rows) else (last, step)
-            related = any(touches(last, load.source) for load in step.inputs)
+            related = len(members) <= _MAX_STAGES and any(touches(last, load.source) for load in step.inputs)
             if related and (depth := _shared_depth(members, machine)):
                 grouped[-1] = Rows(members, depth)
                 continue
@@ -94,30 +149,33 @@ def group(
         written = [stage.buffer for stage in rows.stages if among(stage.buffer, temporaries)]
         return replace(rows, private=tuple(b for b in written if sum(touches(s, b) for s in grouped) == 1))
 
-    return [with_private(step) if isinstance(step, Rows) else step for step in grouped]
+    return [with_private(step) if isinstance(step, Rows) and step not in finished else step for step in grouped]
 
 
 def _shared_depth(stages: Sequence[Stage], machine: Machine) -> int:
     if len({stage.buffer for stage in stages}) < len(stages):
         return 0
-    if any(matmul.match(stage, machine) for stage in stages):
+    if any(contractions.match(stage, machine) for stage in stages):
         return 0
     # Leave an axis for the lanes: to each reduction that needs one, and to the widest of a set of maps.
     limit = min(len(s.axes) - bool(s.reduced and not vectors.along_reduction(s, machine)) for s in stages)
     if not any(stage.reduced for stage in stages):
         limit = min(limit, max(len(stage.axes) for stage in stages) - 1)
     depth = 0
-    while depth < limit and _shares_axis(stages, depth):
+    while depth < limit and shares_axis(stages, depth):
         depth += 1
     return depth
 
 
-def _shares_axis(stages: Sequence[Stage], position: int) -> bool:
+def shares_axis(stages: Sequence[Stage], position: int) -> bool:
+    """Whether, at each value of that axis, they read only what is written at that value."""
     return all(
         same(reader.axes[position].extent, writer.axes[position].extent)
         and all(
             load.indices[writer.dimension(writer.axes[position])].same_as(reader.axes[position].var)
-            for load in loads(reader.formulas, writer.buffer)
+            and not writer.is_shifted
+            for load in loads([reader.formulas, reader.output.indices], writer.buffer)
+            if reader is not writer or not same(load, writer.output)
         )
         for writer in stages
         for reader in stages

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -17,6 +18,10 @@ Span: TypeAlias = tuple[Expr, Expr]
 """The start of a range and its length."""
 Point: TypeAlias = Mapping[Var, Expr]
 """Values for some of a stage's axes."""
+
+
+def parts(total: Expr, size: Expr | int) -> Expr:
+    return (total + size - 1) // size
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +40,16 @@ class Writer:
     which is written twice, for a vector loop and for its remainder say, shares no definition.
     """
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, data: set[Var]) -> None:
+        self.machine, self.data = machine, data  # the variables that are no indices or sizes
+        self.has_threads = not machine.is_dsp
         self._homes: dict[Buffer, tuple[Buffer, list[int]]] = {}
+
+    def on_one_thread(self) -> Writer:
+        """Give a writer for the inside of a task."""
+        inner = copy.copy(self)
+        inner.has_threads = False
+        return inner
 
     def index(self, value: Expr | int) -> Expr:
         return tirx.IntImm(self.machine.index, value) if isinstance(value, int) else value
@@ -72,15 +84,40 @@ class Writer:
             start, length = start + count * width, length % width
         return seq(*parts)
 
-    def vector(self, width: int, body: Callable[[Expr], Stmt]) -> Stmt:
-        return self.loop(width, body, "vectorized")
+    def part(self, number: Expr, size: Expr | int, total: Expr, stmts: list[Stmt]) -> Span:
+        """The `number`-th part of `total`, when it is cut into parts of `size`."""
+        size = self.index(size)
+        if constant(total) is not None and constant(total <= size) == 1:
+            return self.whole(total)
+        if isinstance(size, tirx.Mul) and constant(size.b):  # TVM is to see what the start is a multiple of
+            start = self.bind(number * size.a, stmts) * size.b
+        else:
+            start = self.bind(number * size, stmts)
+        if constant(total) and constant(total % size) == 0:
+            return start, size
+        # Not min(size, total - start): seeing that bound, LLVM would unroll whole nests of loops.
+        return start, self.bind(tirx.min(start + size, total), stmts) - start
+
+    def vector(self, width: int, body: Callable[[Expr], Stmt], most: int | None = None) -> Stmt:
+        """One vector, or several if it may have only `most` lanes."""
+        if most is None or width <= most:
+            return self.loop(width, body, "vectorized")
+        return seq(*(self.vector(most, lambda i, at=at: body(i + at)) for at in range(0, width, most)))  # type: ignore[misc]
+
+    def ramp(self, start: Expr | int, lanes: int) -> Expr:
+        """The subscript of a vector that is written out."""
+        return tirx.Ramp(self.index(start), self.index(1), lanes)
+
+    def prefetch(self, element: Load) -> Stmt:
+        address = tirx.call_intrin("handle", "tirx.address_of", self._at_home(element))
+        return tirx.Evaluate(tirx.call_intrin("int32", "tirx.prefetch", address, 0, 2, 1))  # to read, into level 2
 
     def bind(self, value: Expr, stmts: list[Stmt]) -> Expr:
         """Name `value` at the end of `stmts`, so that it is computed there and once."""
         if isinstance(value, (tirx.IntImm, ir.Var)):
             return value
         var = tirx.Var("at", value.ty)
-        if not (isinstance(value, tirx.Mul) and constant(value.b)):
+        if not (isinstance(value, tirx.Mul) and constant(value.b) and isinstance(value.a, ir.Var)):
             # TVM's passes and its code generator expand every name that they can see through, and take
             # seconds over nested minima and quotients. They cannot see through memory; LLVM can.
             cell = self.registers(1, self.machine.index, INDEX_CELL)

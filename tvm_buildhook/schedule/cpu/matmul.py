@@ -1,106 +1,55 @@
-"""Loops for sums of products: matmuls in any layout, batched ones, and convolutions.
+"""Loops for contractions. The rows, and likewise the columns, are taken as one flat axis.
 
-The factor that moves with the output's last axis is copied into a panel, a few vectors wide and padded with
-zeros. A tile of the output then stays in registers while the panel and a few rows of the other factor
-stream past. The copy makes the inner loop the same for every layout, stride and edge.
+A task has a block of columns, whose part of the right factor lies in panels in the second level of cache. A few
+rows of the left factor at a time pass all those panels, with a tile of sums in registers for each. Then the
+epilogue takes those rows' sums to the output.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
-from tvm import tirx
+from tvm import ir, tirx
 
-from ...tir.ir import (
-    Access,
-    Buffer,
-    Expr,
-    Stmt,
-    access,
-    below,
-    choose,
-    constant,
-    dtype,
-    itemsize,
-    loads,
-    product,
-    seq,
-    unravel,
-    uses,
-)
+from ...tir.data import convert
+from ...tir.ir import Buffer, Expr, Stmt, choose, constant, dtype, itemsize, product, seq, substitute
 from ..stages import Axis, Stage
-from . import nests, threads, vectors
-from .loops import Point, Span, Writer
-from .machine import Machine
+from . import contractions, dots, nests, threads, vectors
+from .contractions import THIN, Contraction, locate, size
+from .loops import Point, Span, Writer, parts
+from .panels import Layer, Panels
 
-# A panel stays in the first or second level of cache.
-_PANEL_BYTES = 1 << 16
-# The rows that share one copy of a panel. Their part of the other factor stays in the second or third.
-_BLOCK_ROWS = 576
-# With fewer rows or columns than this, a copy costs more than it saves.
-_THIN = 4
-
-
-@dataclass(frozen=True)
-class Contraction:
-    """`stage` is a sum of `left * right`. Only `left` moves with `rows`, and only `right` with `columns`."""
-
-    stage: Stage
-    left: Expr
-    right: Expr
-    batch: tuple[Axis, ...]
-    rows: tuple[Axis, ...]
-    columns: tuple[Axis, ...]
-
-
-def match(stage: Stage, machine: Machine) -> Contraction | None:
-    term = stage.term()
-    if not (
-        stage.reduced and stage.axes and isinstance(stage.value, tirx.Add) and isinstance(term, tirx.Mul)
-    ):
-        return None
-    kind = dtype(term)
-    if kind == "bool" or (machine.is_dsp and ("int" not in kind or itemsize(kind) > 4)):
-        return None
-    left, right = (term.b, term.a) if uses(term.a, stage.axes[-1].var) else (term.a, term.b)
-    rows = tuple(axis for axis in stage.axes if not uses(right, axis.var))
-    columns = tuple(axis for axis in stage.axes if not uses(left, axis.var) and axis not in rows)
-    if (
-        stage.axes[-1] not in columns
-        or below(_size(rows, machine), _THIN)
-        or below(_size(columns, machine), _THIN)
-    ):
-        return None
-    batch = tuple(axis for axis in stage.axes if axis not in rows and axis not in columns)
-    return Contraction(stage, left, right, batch, rows, columns)
+_BLOCK_BYTES = 192 << 10  # of a block's panels
+_BLOCK_COLUMNS = 256
+_LAYER_TERMS = 768  # in a copy of the panels
+_SHARING_ROWS = 576  # that one copy serves
+_TASK_TILES = 4  # below each other, where nothing is copied
+_TASKS = 16  # that narrower blocks aim for, so that threads get about equal shares
+_WORTH_TILES = 1 << 15  # multiply-adds of vectors
 
 
 def write(writer: Writer, contraction: Contraction) -> Stmt:
-    return _Tiling(writer, contraction).write()
-
-
-def _size(axes: Sequence[Axis], machine: Machine) -> Expr:
-    return product((axis.extent for axis in axes), machine.index)
-
-
-def _locate(axes: Sequence[Axis], flat: Expr) -> dict[Expr, Expr]:
-    coordinates = unravel(flat, [tirx.max(axis.extent, 1) for axis in axes])
-    return {axis.var: value for axis, value in zip(axes, coordinates, strict=True)}
-
-
-def _parts(total: Expr, size: Expr | int) -> Expr:
-    return (total + size - 1) // size
+    machine, stage = writer.machine, contraction.stage
+    if contraction.rows:
+        end = stage.axes.index(contraction.rows[-1]) + 1
+        start = max((at + 1 for at in range(end) if stage.axes[at] not in contraction.rows), default=0)
+        contraction = contractions.match(vectors.merge_axes(stage, start, end), machine) or contraction
+    tiling = _Tiling(writer, dots.in_words(contraction, machine))
+    pays = tirx.all(tiling.rows >= contraction.fewest_rows, tiling.columns >= THIN)
+    work = size([*stage.axes, *stage.reduced], machine.index) // tiling.lanes
+    if constant(work) is None and writer.has_threads:
+        # Tiles that are written once, for threads, compile in half the time.
+        pays = tirx.all(pays, work >= _WORTH_TILES)
+    return choose(pays, tiling.write, lambda: nests.alone(writer, stage))
 
 
 class _Tiling:
-    """The rows, and likewise the columns, are taken as one flat axis."""
-
     def __init__(self, writer: Writer, contraction: Contraction) -> None:
         self.writer, self.of, self.stage = writer, contraction, contraction.stage
         machine = writer.machine
-        self.dtype = dtype(self.stage.output)
-        self.rows, self.columns = _size(contraction.rows, machine), _size(contraction.columns, machine)
+        self.dtype = dtype(self.stage.total)
+        self.rows, self.columns = size(contraction.rows, machine.index), size(contraction.columns, machine.index)
         self.lanes = machine.vector_bytes // itemsize(self.dtype)
         self.height, vectors_wide = machine.tile
         if (columns := constant(self.columns)) is not None:
@@ -108,205 +57,223 @@ class _Tiling:
         if (rows := constant(self.rows)) is not None:
             self.height = -(-rows // -(-rows // self.height))
         self.width = vectors_wide * self.lanes
-        # A panel holds `depth` values of the first reduced axis, each with all of the others.
-        self.inner = _size(self.stage.reduced[1:], machine)
-        fit = _PANEL_BYTES // (self.width * itemsize(self.dtype)) // tirx.max(self.inner, 1)
-        self.depth = tirx.max(tirx.min(fit, self.stage.reduced[0].extent), 1)
+        self.stored = contraction.panels
+        left, (first, *others) = contraction.left, self.stage.reduced
+        is_plain = isinstance(left, ir.TensorLoad) and vectors.is_contiguous(left, self.stage.reduced[-1].var)
+        self.copies_left = not is_plain
+        self.inner = size(others, machine.index)
+        self.head: list[Stmt] = []
+        self.depth, self.layers = tirx.max(first.extent, 1), writer.index(1)  # the first is of one layer
+        if self.stored is None:
+            step = 1 if others else 32  # for vectors of terms to start where packed weights do
+            layers = parts(self.depth, tirx.max(_LAYER_TERMS // tirx.max(self.inner, 1), 1))
+            depth = parts(self.depth, layers * step)
+            self.depth = self.depth if constant(layers) == 1 else writer.bind(depth, self.head) * step
+            self.layers = writer.bind(parts(tirx.max(first.extent, 1), self.depth), self.head)
+
+    def _evenly(self, total: Expr, most: Expr) -> Expr:
+        """The size of about equal parts, so that threads that get as many of them finish together."""
+        total = tirx.max(total, 1)
+        return self.writer.bind(parts(total, parts(total, tirx.max(most, 1))), self.head)
 
     def write(self) -> Stmt:
-        writer = self.writer
-        # Blocks of about equal height, so that threads that get as many of them finish together.
-        head: list[Stmt] = []
-        blocks = tirx.max(_parts(self.rows, _BLOCK_ROWS), 1)
-        block = writer.bind(tirx.max(_parts(self.rows, blocks * self.height), 1), head) * self.height
-        extents = [axis.extent for axis in self.of.batch]
-        extents += [_parts(self.rows, block), _parts(self.columns, self.width)]
-        terms = _size(self.stage.reduced, writer.machine)
-        # Each row costs a multiply-add a vector, and the copy about as much as eight rows.
-        work = (tirx.min(self.rows, block) + 8) * terms * (self.width // self.lanes)
+        writer, index, terms = self.writer, self.writer.machine.index, tirx.max(self.depth * self.inner, 1)
+        tiles = writer.index(_SHARING_ROWS // self.height if self.stored is None else _TASK_TILES)
+        self.tall = self._evenly(parts(self.rows, self.height), tiles) * self.height
+        batch, panels = [axis.extent for axis in self.of.batch], parts(self.columns, self.width)
+        most = tirx.min(_BLOCK_BYTES // itemsize(self.dtype) // terms, _BLOCK_COLUMNS) // self.width
+        if writer.has_threads:
+            most = tirx.min(most, product([*batch, parts(self.rows, self.tall), panels], index) // _TASKS)
+        self.wide = self._evenly(panels, tirx.max(most, 64 // self.width * self.copies_left)) * self.width
+        # Each row costs a multiply-add a vector, and a copy about as much as eight rows.
+        work = (self.tall + 8) * size(self.stage.reduced, index) * (self.wide // self.lanes)
+        sizes = self._scratch_sizes()
 
         def task(spans: list[Span]) -> Stmt:
-            panel = writer.scratch(self.depth * self.inner * self.width, self.dtype, "panel")
+            storage = {name: writer.scratch(count, self.dtype, name) for name, count in sizes.items()}
+            self.scratch = {name: each.buffer for name, each in storage.items()}
+            blocks = writer.nest(spans, self._block)
+            return seq(*(s.acquire for s in storage.values()), blocks, *(s.release for s in storage.values()))
 
-            def part(at: list[Expr]) -> Stmt:
-                stmts: list[Stmt] = []
-                batch = {axis.var: value for axis, value in zip(self.of.batch, at[:-2], strict=True)}
-                rows = self._span(at[-2], block, self.rows, stmts)
-                columns = self._span(at[-1], self.width, self.columns, stmts)
-                return seq(*stmts, self._block(panel.buffer, batch, rows, columns))
+        extents = [*batch, parts(self.columns, self.wide), parts(self.rows, self.tall)]
+        return seq(*self.head, threads.share(writer, extents, work, task, large=True))
 
-            return seq(panel.acquire, writer.nest(spans, part), panel.release)
+    def _scratch_sizes(self) -> dict[str, Expr]:
+        """TVM moves allocations out of loops, so a size must do without the names that `bind` makes."""
 
-        total = product(extents, writer.machine.index) * work
-        if constant(total) is not None or writer.machine.is_dsp:
-            return seq(*head, threads.share(writer, extents, work, task))
-        # Small and thin products need no panel, and tiles written once compile in half the time.
-        either = choose(
-            tirx.all(self.rows >= _THIN, self.columns >= _THIN, threads.is_large(total)),
-            lambda: threads.share(writer, extents, work, task, large=True),
-            lambda: nests.alone(writer, self.stage),
-        )
-        return seq(*head, either)
+        def at_most(value: Expr, limit: Expr | int) -> Expr:
+            return self.writer.index(limit) if constant(value) is None else value
 
-    def _span(self, number: Expr, size: Expr | int, total: Expr, stmts: list[Stmt]) -> Span:
-        """The `number`-th part of `total`, when it is cut into parts of `size`."""
-        size = self.writer.index(size)
-        start = self.writer.bind(number * size, stmts)
-        if constant(total) and constant(total % size) == 0:
-            return start, size
-        # Not min(size, total - start): seeing that bound, LLVM would unroll whole nests of loops.
-        return start, self.writer.bind(tirx.min(start + size, total), stmts) - start
+        most = size(self.stage.reduced, self.writer.machine.index) if self.stored is not None else _LAYER_TERMS + 32
+        terms, wide = at_most(self.depth * self.inner, tirx.max(self.inner, most)), at_most(self.wide, _BLOCK_COLUMNS)
+        kept = self.height if constant(self.layers) == 1 else at_most(self.tall, _SHARING_ROWS)
+        sizes = {"sums": kept * wide, "rows": terms * self.height}
+        sizes["panels"] = at_most(terms * self.wide, tirx.max(terms * max(64, self.width), _BLOCK_BYTES // itemsize(self.dtype)))
+        is_needed = {"sums": True, "rows": self.copies_left, "panels": self.stored is None}
+        return {name: count for name, count in sizes.items() if is_needed[name]}
 
-    def _block(self, panel: Buffer, batch: Point, rows: Span, columns: Span) -> Stmt:
-        writer, extent = self.writer, self.stage.reduced[0].extent
-        head: list[Stmt] = []
-        depth = writer.bind(self.depth, head)
-        # An empty sum still has one layer, which stores the initial value.
-        layers = writer.bind(tirx.max(_parts(extent, depth), 1), head)
-        tiles = writer.bind(_parts(rows[1], self.height), head)
+    def _block(self, at: list[Expr]) -> Stmt:
+        writer, head = self.writer, list[Stmt]()
+        batch = {axis.var: value for axis, value in zip(self.of.batch, at[:-2], strict=True)}
+        columns = writer.part(at[-2], self.wide, self.columns, head)
+        rows = writer.part(at[-1], self.tall, self.rows, head)
 
         def layer(number: Expr) -> Stmt:
             stmts: list[Stmt] = []
-            terms = self._span(number, depth, extent, stmts)
+            first = self.stage.reduced[0].extent
+            terms = writer.whole(first) if constant(self.layers) == 1 else writer.part(number, self.depth, first, stmts)
+            own = Layer(writer, self.of, terms)
+            panels = None
+            if self.stored is None:
+                panels = Panels(own, self.scratch["panels"], self.width, self.lanes, batch)
+                stmts.append(panels.fill(columns))
 
-            def tile(i: Expr) -> Stmt:
+            def tile_row(i: Expr) -> Stmt:
                 setup: list[Stmt] = []
-                start, height = self._span(i, self.height, rows[1], setup)
-                return seq(*setup, self._tile(panel, batch, (rows[0] + start, height), columns, terms))
-
-            return seq(
-                *stmts,
-                self._pack(panel, batch, columns, terms),
-                writer.loop(tiles, tile),
-            )
-
-        return seq(*head, writer.loop(layers, layer))
-
-    def _terms(self, terms: Span, body: Callable[[Point, Expr], Stmt]) -> Stmt:
-        """Loop over one layer's terms. `body` gets the reduced axes, and where the term is in the panel."""
-        reduced = self.stage.reduced
-
-        def step(at: list[Expr]) -> Stmt:
-            slot = at[0]
-            for axis, value in zip(reduced[1:], at[1:], strict=True):
-                slot = slot * axis.extent + value
-            point = {
-                axis.var: value for axis, value in zip(reduced, [terms[0] + at[0], *at[1:]], strict=True)
-            }
-            return body(point, slot * self.width)
-
-        extents = [terms[1], *(axis.extent for axis in reduced[1:])]
-        return self.writer.nest([self.writer.whole(extent) for extent in extents], step)
-
-    def _columns(
-        self,
-        formulas: Sequence[Expr],
-        columns: Span,
-        whole: Callable[[Callable[[Expr], Point]], Stmt],
-        single: Callable[[Expr, Point], Stmt],
-    ) -> Stmt:
-        """Visit a tile's columns: as `whole` vectors if they lie in one run of the last axis, else singly."""
-        writer, (start, count) = self.writer, columns
-        last = self.of.columns[-1]
-
-        def singly() -> Stmt:
-            def column(j: Expr) -> Stmt:
-                stmts: list[Stmt] = []
-                point = {
-                    var: writer.bind(at, stmts) for var, at in _locate(self.of.columns, start + j).items()
-                }
-                return seq(*stmts, single(j, point))
-
-            return writer.loop(count, column)
-
-        contiguous = all(access(load, last.var) is not Access.STRIDED for load in loads(formulas))
-        if (
-            not contiguous
-            or below(last.extent, self.width)
-            or vectors.lanes(writer.machine, formulas, last.var) == 1
-        ):
-            return singly()
-        stmts: list[Stmt] = []
-        first = {var: writer.bind(at, stmts) for var, at in _locate(self.of.columns, start).items()}
-        fits = first[last.var] + self.width <= last.extent
-        if constant(last.extent % self.width) == 0:
-            fits = tirx.const(True)
-        return seq(
-            *stmts, choose(fits, lambda: whole(lambda j: {**first, last.var: first[last.var] + j}), singly)
-        )
-
-    def _pack(self, panel: Buffer, batch: Point, columns: Span, terms: Span) -> Stmt:
-        writer, right = self.writer, self.of.right
-
-        def whole(column: Callable[[Expr], Point]) -> Stmt:
-            return self._terms(
-                terms,
-                lambda term, slot: writer.vector(
-                    self.width, lambda j: writer.store(panel[slot + j], right, {**batch, **term, **column(j)})
-                ),
-            )
-
-        def single(j: Expr, column: Point) -> Stmt:
-            return self._terms(
-                terms, lambda term, slot: writer.store(panel[slot + j], right, {**batch, **term, **column})
-            )
-
-        def clear() -> Stmt:
-            # Lanes past the edge are never stored, but stale subnormals in them would slow the others.
-            zero = tirx.const(0, self.dtype)
-            return writer.loop(
-                terms[1] * self.inner,
-                lambda k: writer.vector(self.width, lambda j: writer.store(panel[k * self.width + j], zero)),
-            )
-
-        return seq(
-            choose(columns[1] < self.width, clear, seq), self._columns([right], columns, whole, single)
-        )
-
-    def _tile(self, panel: Buffer, batch: Point, rows: Span, columns: Span, terms: Span) -> Stmt:
-        writer, stage, width = self.writer, self.stage, self.width
-        sums = writer.registers(self.height * width, self.dtype)
-        stmts = [tirx.AllocBuffer(sums)]
-        # Rows past the edge repeat the last one, and are not stored.
-        points = []
-        for i in range(self.height):
-            row = _locate(self.of.rows, rows[0] + tirx.min(writer.index(i), rows[1] - 1))
-            points.append({var: writer.bind(at, stmts) for var, at in row.items()})
-
-        def each_vector(body: Callable[[int, Expr], Stmt]) -> Stmt:
-            def vector(i: int, first: int) -> Stmt:
-                return writer.vector(self.lanes, lambda j: body(i, j + first))
-
-            return seq(
-                *(vector(i, first) for i in range(self.height) for first in range(0, width, self.lanes))
-            )
-
-        def accumulate(term: Point, slot: Expr) -> Stmt:
-            def update(i: int, j: Expr) -> Stmt:
-                total = sums[j + i * width]
-                return writer.store(
-                    total, total + self.of.left * panel[slot + j], {**batch, **term, **points[i]}
+                start, height = writer.part(i, self.height, rows[1], setup)
+                span = rows[0] + start, height
+                # Between layers, all the rows' sums are kept.
+                home = writer.bind(tirx.if_then_else(self.layers > 1, start, 0) * self.wide, setup)
+                finish = lambda: writer.loop(height, lambda i: self._finish(batch, span[0] + i, columns, home + i * self.wide))
+                return seq(
+                    *setup,
+                    self._tiles(own, panels, batch, span, columns, home, number > 0),
+                    choose(number + 1 >= self.layers, finish, seq),
                 )
 
-            return each_vector(update)
+            return seq(*stmts, writer.loop(parts(rows[1], self.height), tile_row))
 
-        def store_row(i: Expr) -> Stmt:
+        return seq(*head, writer.loop(self.layers, layer))
+
+    def _left_rows(self, layer: Layer, batch: Point, rows: Span, stmts: list[Stmt]) -> Callable[[int, Point, Expr], Expr]:
+        """Give the left factor by a tile's row, a term and its slot. Rows past the edge repeat the last one."""
+        writer, reduced = self.writer, self.stage.reduced
+
+        def row(i: Expr, stmts: list[Stmt]) -> Expr:
+            point = locate(self.of.rows, rows[0] + tirx.min(i, rows[1] - 1))
+            return substitute(self.of.left, {**batch, **{var: writer.bind(at, stmts) for var, at in point.items()}})
+
+        if not self.copies_left:
+            formulas = [row(writer.index(i), stmts) for i in range(self.height)]
+            return lambda i, term, slot: substitute(formulas[i], term)
+        copy, count = self.scratch["rows"], layer.count
+
+        def fill(i: Expr) -> Stmt:
             setup: list[Stmt] = []
-            row = {var: writer.bind(at, setup) for var, at in _locate(self.of.rows, rows[0] + i).items()}
-            before = tirx.if_then_else(terms[0] < 1, stage.init, stage.output)
+            place = copy[i * count + layer.slot([axis.var for axis in reduced])]
+            stage = Stage(reduced, (), place, row(i, setup), None)
+            return seq(*setup, nests.box(writer, stage, {}, layer.spans))
 
-            def single(j: Expr, column: Point) -> Stmt:
-                return writer.store(stage.output, before + sums[i * width + j], {**batch, **row, **column})
+        stmts.append(writer.loop(self.height, fill))
+        return lambda i, term, slot: copy[i * count + slot]
 
-            def whole(column: Callable[[Expr], Point]) -> Stmt:
-                return writer.vector(width, lambda j: single(j, column(j)))
+    def _tiles(
+        self, layer: Layer, panels: Panels | None, batch: Point, rows: Span, columns: Span, home: Expr, adds: Expr
+    ) -> Stmt:
+        """The sums of a few rows with all of a block's columns. They go to `home`, or are added there."""
+        writer, width, lanes, head = self.writer, self.width, self.lanes, list[Stmt]()
+        left, sums = self._left_rows(layer, batch, rows, head), self.scratch["sums"]
+        places = [(i, j) for i in range(self.height) for j in range(0, width, lanes)]
 
-            return seq(*setup, self._columns([stage.output, stage.init], columns, whole, single))
+        def tile(panel: Expr) -> Stmt:
+            totals = writer.registers(self.height * width, self.dtype)
+            stmts = [tirx.AllocBuffer(totals)]
+            if panels is None:
+                right, prefetch = self._stored_panel(batch, columns[0] + panel * width, rows[0], stmts)
+            else:
+                right = lambda term, slot, j: panels.element(panel, slot, writer.ramp(j, lanes))
+                prefetch = lambda slot: seq()
 
-        zero = tirx.const(0, self.dtype)
-        return seq(
-            *stmts,
-            each_vector(lambda i, j: writer.store(sums[j + i * width], zero)),
-            self._terms(terms, accumulate),
-            writer.loop(rows[1], store_row),
-        )
+            def total(i: int, j: int) -> Expr:
+                return totals[writer.ramp(i * width + j, lanes)]
+
+            def accumulate(term: Point, slot: Expr) -> Stmt:
+                steps = [prefetch(slot)]
+                for i, j in places:
+                    a, b = tirx.Broadcast(left(i, term, slot), lanes), right(term, slot, j)
+                    value = dots.multiply_add(self.of.dot, total(i, j), a, b) if self.of.dot else total(i, j) + a * b
+                    steps.append(writer.store(total(i, j), value))
+                return seq(*steps)
+
+            def store(is_added: bool) -> Stmt:
+                steps = []
+                for i, j in places:
+                    place = sums[writer.ramp(home + i * self.wide + panel * width + j, lanes)]
+                    steps.append(writer.store(place, place + total(i, j) if is_added else total(i, j)))
+                return seq(*steps)
+
+            zero = tirx.Broadcast(tirx.const(0, self.dtype), lanes)
+            return seq(
+                *stmts,
+                *(writer.store(total(i, j), zero) for i, j in places),
+                layer.each(accumulate),
+                choose(adds, lambda: store(True), lambda: store(False)),
+            )
+
+        return seq(*head, writer.loop(parts(columns[1], width), tile))
+
+    def _stored_panel(
+        self, batch: Point, column: Expr, row: Expr, stmts: list[Stmt]
+    ) -> tuple[Callable[[Point, Expr, int], Expr], Callable[[Expr], Stmt]]:
+        """Give a vector of a panel that needs no copy, and what meanwhile fetches a bit of the next block."""
+        writer, load, lanes = self.writer, self.stored, self.lanes
+        assert load is not None
+        var, period = self.of.columns[0].var, load.source.shape[-1]
+        # A tile that is wider than what is left repeats the last vector.
+        vector = lambda j: tirx.min((column + j) // lanes, (self.columns - 1) // lanes)
+        starts = {
+            j: column + j if period.value % self.width == 0 else writer.bind(vector(j), stmts) * lanes
+            for j in range(0, self.width, lanes)
+        }
+
+        def right(term: Point, slot: Expr, j: int) -> Expr:
+            *outer, last = substitute(list(load.indices), {**batch, **term, var: starts[j]})
+            value = tirx.BufferLoad(load.source, [*outer, writer.ramp(last, lanes)])
+            return convert(value, self.dtype)
+
+        # Weights come from main memory. Without this, the first rows to meet a block would wait for all of it.
+        index, terms = writer.machine.index, size(self.stage.reduced, writer.machine.index)
+        origin = {**batch, **{axis.var: writer.index(0) for axis in self.stage.reduced}, var: column}
+        offset = writer.index(0)
+        for at, extent in zip(substitute(list(load.indices), origin), load.source.shape, strict=True):
+            offset = offset * extent + at
+        rate = writer.bind(parts(self.width, parts(self.rows, self.height)), stmts)
+        wanted = offset + (self.wide + row // self.height * rate) * terms
+        last = product(load.source.shape, index) - rate * terms
+        start = writer.bind(tirx.max(tirx.min(wanted, last), 0), stmts)
+
+        def prefetch(slot: Expr) -> Stmt:
+            element = tirx.BufferLoad(load.source, [*[writer.index(0)] * (len(load.indices) - 1), start + slot * rate])
+            return writer.prefetch(element)
+
+        return right, prefetch
+
+    def _finish(self, batch: Point, row: Expr, columns: Span, home: Expr) -> Stmt:
+        """Apply the epilogue to one row of sums, along each run of the output's last axis."""
+        writer, stmts, (start, count) = self.writer, list[Stmt](), columns
+        point = {**batch, **{var: writer.bind(at, stmts) for var, at in locate(self.of.rows, row).items()}}
+        stage = vectors.merge_axes(replace(self.stage, axes=self.of.columns, reduced=(), value=self.stage.total), 0)
+        *outer, last = stage.axes
+
+        def run(number: Expr, span: Span) -> Stmt:
+            setup: list[Stmt] = []
+            there = {**point, **{var: writer.bind(at, setup) for var, at in locate(outer, number).items()}}
+            total = self.scratch["sums"][home - start + number * last.extent + last.var]
+            is_zero = getattr(stage.init, "value", None) == 0
+            value = nests.with_total(stage, stage.result, total if is_zero else stage.init + total)
+            line = Stage((last,), (), *substitute([stage.output, value], there), None)
+            return seq(*setup, nests.box(writer, line, {}, [span]))
+
+        if not outer:
+            return seq(*stmts, run(writer.index(0), columns))
+        length = tirx.max(last.extent, 1)
+        first = writer.bind(start // length, stmts)
+        runs = writer.bind(parts(start + count, length) - first, stmts)
+
+        def part(i: Expr) -> Stmt:
+            setup: list[Stmt] = []
+            begin = writer.bind(tirx.max(start - (first + i) * length, 0), setup)
+            end = writer.bind(tirx.min(start + count - (first + i) * length, length), setup)
+            return seq(*setup, run(first + i, (begin, end - begin)))
+
+        return seq(*stmts, writer.loop(runs, part))

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from tvm import ir, tirx
 
-from ...tir.ir import Access, Expr, Stmt, access, among, constant, dtype, nodes, product, rewrite, same, seq
+from ...tir.ir import Access, Expr, Stmt, Var, access, among, choose, constant, dtype, itemsize, nodes, product, rewrite, same, seq, substitute
 from ..stages import Axis, Rows, Stage
-from . import threads, vectors
+from . import elementary, loops, pieces, threads, vectors
 from .loops import Point, Span, Writer
 
 # Vectors that a reduction keeps in flight, to hide the latency of each one's chain of additions.
 _CHAINS = 4
 # The side of the squares in which a transposition is done, so that it uses whole cache lines.
 _SQUARE = 16
+_PARTS = 64
 
 
 def alone(writer: Writer, stage: Stage) -> Stmt:
     """One stage over all of its axes."""
     stage = vectors.merge_axes(stage, 0)
+    if not stage.axes and stage.reduced and stage.term() is not None and writer.has_threads:
+        is_long = threads.is_large(_work(writer, stage, 0))
+        return choose(is_long, lambda: _in_parts(writer, stage), lambda: _fold(writer, stage, {}))
     granules = [1] * len(stage.axes)
     if stage.axes and not vectors.along_reduction(stage, writer.machine):
         granules[-1] = _CHAINS * writer.machine.vector_bytes // 4
@@ -29,9 +35,32 @@ def alone(writer: Writer, stage: Stage) -> Stmt:
         writer,
         [axis.extent for axis in stage.axes],
         _work(writer, stage, len(stage.axes)),
-        lambda spans: _stage(writer, stage, {}, spans),
+        lambda spans: box(writer, stage, {}, spans),
         granules,
     )
+
+
+def _in_parts(writer: Writer, stage: Stage) -> Stmt:
+    """A reduction to one value, from a fixed number of parts that threads share."""
+    (first, *others), head = stage.reduced, list[Stmt]()
+    partial = writer.scratch(writer.index(_PARTS), dtype(stage.total), "partial")
+    size = writer.bind(tirx.max(loops.parts(first.extent, _PARTS), 1), head)
+    combine, number = type(stage.value), tirx.Var("part", writer.machine.index)
+
+    def part(number: Expr) -> Stmt:
+        stmts: list[Stmt] = []
+        start, length = writer.part(number, size, first.extent, stmts)
+        own, term = partial.buffer[number], substitute(stage.term(), {first.var: start + first.var})
+        reduced = Axis(first.var, tirx.max(length, 0)), *others
+        return seq(*stmts, _fold(writer, Stage((), reduced, own, combine(own, term), _neutral(stage)), {}))
+
+    last = replace(
+        stage,
+        reduced=(Axis(number, writer.bind(loops.parts(first.extent, size), head)),),
+        value=combine(stage.total, partial.buffer[number]),
+    )
+    shared = writer.loop(last.reduced[0].extent, part, "parallel")
+    return seq(*head, partial.acquire, shared, _fold(writer, last, {}), partial.release)
 
 
 def rows(writer: Writer, group: Rows) -> Stmt:
@@ -43,7 +72,7 @@ def rows(writer: Writer, group: Rows) -> Stmt:
         parts = []
         for stage in stages:
             spans = [writer.whole(axis.extent) for axis in stage.axes[depth:]]
-            parts.append(_stage(writer, stage, _point(stage.axes[:depth], coordinates), spans))
+            parts.append(box(writer, stage, _point(stage.axes[:depth], coordinates), spans))
         return seq(*parts)
 
     def task(spans: list[Span]) -> Stmt:
@@ -82,7 +111,7 @@ def _transposed_axis(stage: Stage, axes: Sequence[Axis]) -> int | None:
     return None
 
 
-def _stage(writer: Writer, stage: Stage, fixed: Point, spans: Sequence[Span]) -> Stmt:
+def box(writer: Writer, stage: Stage, fixed: Point, spans: Sequence[Span]) -> Stmt:
     """A stage whose first axes are `fixed`, over `spans` of the others."""
     axes = stage.axes[len(fixed) :]
     if vectors.along_reduction(stage, writer.machine):
@@ -90,22 +119,16 @@ def _stage(writer: Writer, stage: Stage, fixed: Point, spans: Sequence[Span]) ->
     if not axes:
         return _strip(writer, stage, fixed, None, 1)
 
-    last = axes[-1].var
-    lanes = vectors.lanes(writer.machine, [stage.output, *stage.formulas], last)
-    widths = _widths(lanes, spans[-1][1], _CHAINS if stage.reduced else 1)
-
-    def box(spans: Sequence[Span]) -> Stmt:
+    def lines(spans: Sequence[Span]) -> Stmt:
         def line(outer: list[Expr]) -> Stmt:
             point = {**fixed, **_point(axes[:-1], outer)}
-            return writer.strips(
-                spans[-1], widths, lambda at, width: _strip(writer, stage, {**point, last: at}, last, width)
-            )
+            return pieces.write(writer, stage, point, spans[-1], lambda *piece: _line(writer, point, *piece))
 
         return writer.nest(spans[:-1], line)
 
     across = _transposed_axis(stage, axes)
     if across is None:
-        return box(spans)
+        return lines(spans)
     sides = [_SQUARE if position in (across, len(axes) - 1) else 1 for position in range(len(axes))]
 
     def square(corner: list[Expr]) -> Stmt:
@@ -114,57 +137,79 @@ def _stage(writer: Writer, stage: Stage, fixed: Point, spans: Sequence[Span]) ->
             even = constant(length % side) == 0
             size = writer.index(side) if even else tirx.min(writer.index(side), length - i * side)
             parts.append((start + i * side, size))
-        return box(parts)
+        return lines(parts)
 
     counts = [(length + (side - 1)) // side for (_, length), side in zip(spans, sides, strict=True)]
     return writer.nest([writer.whole(count) for count in counts], square)
 
 
-def _widths(lanes: int, length: Expr, chains: int) -> list[int]:
+def _line(writer: Writer, point: Point, stage: Stage, span: Span) -> Stmt:
+    last = stage.axes[-1].var
+    widths = _widths(writer, stage, last, span[1])
+    return writer.strips(span, widths, lambda at, width: _strip(writer, stage, {**point, last: at}, last, width))
+
+
+def _widths(writer: Writer, stage: Stage, var: Var, length: Expr) -> list[int]:
     """Widths of strips, widest first. A known length gets narrower vectors for its end, not scalars."""
+    formulas = [stage.value, stage.init] if stage.reduced else [stage.value, stage.output]
+    lanes, chains = vectors.lanes(writer.machine, formulas, var), 1
     if lanes == 1:
         return [1]
+    if stage.reduced:
+        lanes, chains = min(lanes, writer.machine.vector_bytes // itemsize(dtype(stage.total))), _CHAINS
+    elif any(map(elementary.covers, nodes(stage.value, ir.Call))):
+        chains = max(int(__import__("os").environ.get("CH",2)) * writer.machine.vector_bytes // 4 // lanes, 1)  # a polynomial is one long chain too
     known = constant(length)
     if known is None:
         return [lanes * chains, lanes]
     return [width for width in (lanes * chains, lanes, lanes // 2, lanes // 4) if 1 < width <= known] or [1]
 
 
-def _strip(writer: Writer, stage: Stage, point: Point, axis: Expr | None, width: int) -> Stmt:
+def _strip(writer: Writer, stage: Stage, point: Point, axis: Var | None, width: int) -> Stmt:
     """`width` neighbouring results along `axis`, from `point` on. Terms keep their written order."""
 
-    def each(element: Expr, value: Expr, inner: Point) -> Stmt:
+    def each(element: Expr, value: Expr, inner: Point, is_vector: bool = True) -> Stmt:
         def store(i: Expr) -> Stmt:
             moved = {} if axis is None else {axis: point[axis] + i}
             return writer.store(element, value, {**point, **moved, **inner, lane: i})
 
-        return writer.vector(width, store)
+        if width == 1 or not is_vector:
+            return writer.loop(width, store)
+        return writer.vector(width, store, vectors.period([value], axis))
 
     lane = tirx.Var("lane", writer.machine.index)
     if stage.init is None:
         return each(stage.output, stage.value, {})
-    sums = writer.registers(width, dtype(stage.output))
+    sums = writer.registers(width, dtype(stage.total))
     total = tirx.BufferLoad(sums, [lane])
-    update = rewrite(stage.value, ir.TensorLoad, lambda load: total if same(load, stage.output) else load)
     terms = [writer.whole(each_axis.extent) for each_axis in stage.reduced]
+    update, result = with_total(stage, [stage.value, stage.result], total)
     return seq(
         tirx.AllocBuffer(sums),
         each(total, stage.init, {}),
         writer.nest(terms, lambda at: each(total, update, _point(stage.reduced, at))),
-        each(stage.output, total, {}),
+        each(stage.output, result, {}, width > 1 and vectors.lanes(writer.machine, [stage.output, stage.result], axis) > 1),
     )
+
+
+def with_total(stage: Stage, formulas: Any, total: Expr) -> Any:
+    return rewrite(formulas, ir.TensorLoad, lambda load: total if same(load, stage.total) else load)
+
+
+def _neutral(stage: Stage) -> Expr:
+    """But for sums and products, the result is the same however many times it meets the initial value."""
+    number = {tirx.Add: 0, tirx.Mul: 1}.get(type(stage.value))
+    return stage.init if number is None else tirx.const(number, dtype(stage.total))
 
 
 def _fold(writer: Writer, stage: Stage, point: Point) -> Stmt:
     """One result of a reduction, from partial results in the lanes of a few vectors."""
     term, combine, last = stage.term(), type(stage.value), stage.reduced[-1]
-    widths = _widths(vectors.lanes(writer.machine, [term], last.var), last.extent, _CHAINS)
+    widths = _widths(writer, stage, last.var, last.extent)
     if widths[0] == 1:
         return _strip(writer, stage, point, None, 1)
-    kind = dtype(stage.output)
+    kind, most = dtype(stage.total), vectors.period([term], last.var)
     partial, rest = writer.registers(widths[0], kind), writer.registers(1, kind)
-    # The other operations give the same result however many times they meet the initial value.
-    neutral = {tirx.Add: tirx.const(0, kind), tirx.Mul: tirx.const(1, kind)}.get(combine, stage.init)
 
     def line(outer: list[Expr]) -> Stmt:
         def strip(start: Expr, width: int) -> Stmt:
@@ -173,7 +218,7 @@ def _fold(writer: Writer, stage: Stage, point: Point) -> Stmt:
                 at = {**point, **_point(stage.reduced, [*outer, start + i])}
                 return writer.store(total, combine(total, term), at)
 
-            return writer.vector(width, step)
+            return writer.vector(width, step, most)
 
         return writer.strips(writer.whole(last.extent), widths, strip)
 
@@ -184,9 +229,10 @@ def _fold(writer: Writer, stage: Stage, point: Point) -> Stmt:
     return seq(
         tirx.AllocBuffer(partial),
         tirx.AllocBuffer(rest),
-        writer.vector(widths[0], lambda i: writer.store(partial[i], neutral, point)),
+        writer.vector(widths[0], lambda i: writer.store(partial[i], _neutral(stage), point)),
         writer.store(rest[zero], stage.init, point),
         writer.nest([writer.whole(axis.extent) for axis in stage.reduced[:-1]], line),
         *(halve(widths[0] >> shift) for shift in range(1, widths[0].bit_length())),
-        writer.store(stage.output, combine(rest[zero], partial[zero]), point),
+        writer.store(rest[zero], combine(rest[zero], partial[zero])),
+        writer.store(stage.output, with_total(stage, stage.result, rest[zero]), point),
     )

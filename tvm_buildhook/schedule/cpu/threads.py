@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from ...tir.ir import Expr, Stmt, choose, constant, product, same, seq, unravel
-from .loops import Span, Writer
+from ...tir.ir import Expr, Stmt, choose, constant, product, seq, unravel
+from .loops import Span, Writer, parts
 
 # Work is counted in elements of a simple map, such as an addition: about a fifth of a nanosecond each.
 # Below this much, waking a thread takes longer than it saves.
@@ -38,34 +38,37 @@ def share(
     def serial() -> Stmt:
         return body([writer.whole(extent) for extent in extents])
 
-    if writer.machine.is_dsp or not extents:
+    if not writer.has_threads or not extents:
         return serial()
     index, one = writer.machine.index, writer.index(1)
     steps = granules or [1] * len(extents)
     setup: list[Stmt] = []
     work = writer.bind(work, setup)
     worthwhile = is_large(product(extents, index) * work)
+    if large and constant(worthwhile) is None:
+        worthwhile = tirx.const(True)
     if constant(worthwhile) == 0:
         return serial()
 
-    sizes: list[Expr] = []
+    multiples: list[Expr] = []  # of each granule, in a part
     counts: list[Expr] = []
     room = _TASK // tirx.max(work, one)
     for extent, step in zip(reversed(extents), reversed(steps), strict=True):
-        size = writer.bind(tirx.max(tirx.min(tirx.max(room // step, one) * step, extent), one), setup)
-        sizes.insert(0, size)
-        counts.insert(0, writer.bind((extent + size - 1) // size, setup))
-        room = room // size
+        multiple = writer.bind(tirx.max(tirx.min(room // step, parts(extent, step)), one), setup)
+        multiples.insert(0, multiple)
+        counts.insert(0, writer.bind(parts(extent, multiple * step), setup))
+        room = room // tirx.max(tirx.min(multiple * step, extent), one)
     tasks = writer.bind(product(counts, index), setup)
 
     def task(number: Expr) -> Stmt:
         stmts: list[Stmt] = []
         spans = []
-        for part, size, extent in zip(unravel(number, counts), sizes, extents, strict=True):
-            if same(size, extent):
+        for axis, part in enumerate(unravel(number, counts)):
+            extent, size = extents[axis], multiples[axis] * steps[axis]
+            if constant(counts[axis]) == 1:
                 spans.append(writer.whole(extent))
                 continue
-            start = writer.bind(part * size, stmts)
+            start = writer.bind(part * multiples[axis], stmts) * steps[axis]  # TVM sees what it is a multiple of
             even = constant(size) == 1 or constant(extent % size) == 0
             spans.append((start, size if even else writer.bind(tirx.min(size, extent - start), stmts)))
         return seq(*stmts, body(spans))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tvm import ir, tirx
 
@@ -15,6 +17,7 @@ from ...tir.ir import (
     Var,
     access,
     below,
+    constant,
     dtype,
     itemsize,
     loads,
@@ -34,10 +37,13 @@ from .machine import Machine
 _INSTRUCTIONS = frozenset(
     ["fabs", "sqrt", "rsqrt", "floor", "ceil", "trunc", "nearbyint", "reinterpret", OPAQUE]
 )
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 8, 64
 
 
 def lanes(machine: Machine, formulas: Sequence[Expr], var: Var) -> int:
     """How many values of `var` to take at once. With 1, the loop is left to LLVM's own vectorizer."""
+    if period(formulas, var):
+        formulas = within_period(formulas, var)
     # TVM's StorageRewrite fails on a buffer of booleans that is only ever stored to as vectors.
     if any(dtype(formula) == "bool" for formula in formulas):
         return 1
@@ -71,6 +77,37 @@ def lanes(machine: Machine, formulas: Sequence[Expr], var: Var) -> int:
     return machine.vector_bytes // max(min(sizes), max(sizes) // 4)
 
 
+def _is_periodic(node: Expr, var: Var) -> bool:
+    return bool(node.a.same_as(var)) and (constant(node.b) or 1) % 2 == 0
+
+
+def period(formulas: Sequence[Expr], var: Var) -> int | None:
+    """The most lanes that a vector may have, if a subscript has `var // 8` or `var % 16` in it.
+
+    So packed weights are read as whole vectors, or once for all lanes, by vectors that start at a multiple of it.
+    """
+    subscripts = [load.indices for load in loads(formulas)]
+    divisors = [node.b.value for node in nodes(subscripts, DIVISIONS) if _is_periodic(node, var)]
+    return max(math.gcd(_LONGEST_PERIOD, *divisors), _SHORTEST_PERIOD) if divisors else None
+
+
+def within_period(formulas: Any, var: Var) -> Any:
+    """Give formulas that move through memory as these do in one vector."""
+    block = tirx.Var("block", var.ty)
+
+    def change(node: Expr) -> Expr:
+        is_quotient = isinstance(node, (tirx.Div, tirx.FloorDiv))
+        return (block if is_quotient else var) if _is_periodic(node, var) else node
+
+    return rewrite(formulas, DIVISIONS, change)
+
+
+def is_contiguous(formula: Expr, var: Var) -> bool:
+    """Whether vectors along `var` read whole runs of memory."""
+    kinds = {access(load, var) for load in loads(within_period(formula, var))}
+    return kinds <= {Access.CONTIGUOUS, Access.INVARIANT}
+
+
 def _guards_a_load(select: Expr) -> bool:
     """In scalar code TVM loads only on the chosen side, so kernels use `Select` to stay inside an array."""
     guarded = loads([select.true_value, select.false_value])
@@ -81,13 +118,13 @@ def _guards_a_load(select: Expr) -> bool:
 
 def along_reduction(stage: Stage, machine: Machine) -> bool:
     """Whether a reduction is better with its terms in the lanes than with its results."""
-    if not stage.reduced or stage.term() is None:
+    if not stage.reduced or (term := stage.term()) is None:
         return False
     if not stage.axes:
         return True
 
     def score(axis: Axis) -> tuple[bool, bool, int]:
-        kinds = [access(load, axis.var) for load in stage.inputs]
+        kinds = [access(load, axis.var) for load in loads(within_period(term, axis.var))]
         return (
             lanes(machine, [stage.value], axis.var) > 1,
             not below(axis.extent, 8),
@@ -97,13 +134,15 @@ def along_reduction(stage: Stage, machine: Machine) -> bool:
     return score(stage.reduced[-1]) >= score(stage.axes[-1])
 
 
-def merge_axes(stage: Stage, keep: int) -> Stage:
-    """Join the innermost axes, after the first `keep`, for as long as every access runs through them.
+def merge_axes(stage: Stage, keep: int, end: int | None = None) -> Stage:
+    """Join the axes from the innermost, or from `end`, back to the first `keep`, while every access runs on.
 
     Rows of three elements then fill vectors as well as long ones do.
     """
-    while len(stage.axes) - keep > 1 and (joined := _join(stage, *stage.axes[-2:])):
-        stage = replace(joined[0], axes=(*stage.axes[:-2], joined[1]))
+    end = len(stage.axes) if end is None else end
+    while end - keep > 1 and (joined := _join(stage, *stage.axes[end - 2 : end])):
+        stage = replace(joined[0], axes=(*stage.axes[: end - 2], joined[1], *stage.axes[end:]))
+        end -= 1
     while len(stage.reduced) > 1 and (joined := _join(stage, *stage.reduced[-2:])):
         stage = replace(joined[0], reduced=(*stage.reduced[:-2], joined[1]))
     return stage
@@ -127,11 +166,8 @@ def _join(stage: Stage, outer: Axis, inner: Axis) -> tuple[Stage, Axis] | None:
         return tirx.BufferLoad(buffer, indices)
 
     moving = [each.var for each in (*stage.axes, *stage.reduced)]
-    output, *formulas = rewrite([stage.output, *stage.formulas], ir.TensorLoad, join)
-    if uses([output, *formulas], outer.var, inner.var):
-        return None
-    init = None if stage.init is None else formulas[1]
-    return replace(stage, output=output, value=formulas[0], init=init), axis
+    joined = stage.changed(lambda parts: rewrite(parts, ir.TensorLoad, join))
+    return None if uses([joined.output, *joined.formulas], outer.var, inner.var) else (joined, axis)
 
 
 def _volume(extents: Sequence[Expr]) -> Expr:

@@ -1,0 +1,85 @@
+"""Whole models against ONNX Runtime with all its optimizations, and their share of the processor's peak.
+
+TORCH_PYTHON names a Python that can run tests/models/exports.py. MiniLM and distilgpt2 are downloaded.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from harness import Row, geometric_mean, in_turns, print_rows, rows_from, seconds, table
+
+EXPORTS = Path(__file__).resolve().parent.parent / "tests" / "models" / "exports.py"
+random = np.random.default_rng(0)
+IMAGE, IDS = random.standard_normal((1, 3, 224, 224), "float32"), random.integers(1000, 9000, (1, 128))
+TOKENS = [IDS, IDS * 0 + 1, IDS * 0]
+# Each file's stem, what a call is, its inputs, and the multiply-adds that its formulas have as written.
+FLOAT_MODELS = {
+    "minilm": ("MiniLM, 128 tokens", TOKENS, 6 * 128 * (12 * 384**2 + 2 * 128 * 384)),
+    "resnet": ("ResNet-18", [IMAGE], 1.814e9),
+    "mobilenet": ("MobileNetV2", [IMAGE], 0.301e9),
+    "vit": ("ViT-B/16", [IMAGE], 12 * 197 * (12 * 768**2 + 2 * 197 * 768) + 196 * 768**2),
+    "lstm": ("LSTM, 64 steps", [random.standard_normal((1, 64, 128), "float32")], 64 * 2 * 1024 * (384 + 768)),
+}
+OTHER_MODELS = {
+    "minilm_int8": ("MiniLM in int8, 128 tokens", TOKENS, 0),
+    "gpt2_with_cache": (
+        "distilgpt2, a token after 128",
+        [IDS[:, :1], *random.standard_normal((12, 1, 12, 128, 64), "float32")],
+        0,
+    ),
+}
+
+
+def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
+    options, floats = onnxruntime.SessionOptions(), []
+    options.intra_op_num_threads = int(os.environ["TVM_NUM_THREADS"])
+    for stem, (name, inputs, operations) in (FLOAT_MODELS | OTHER_MODELS).items():
+        if not re.search(pattern, stem):
+            continue
+        model, session = importlib.import_module(stem).run, onnxruntime.InferenceSession(f"{stem}.onnx", options)
+        named = {given.name: array for given, array in zip(session.get_inputs(), inputs, strict=True)}
+        found, expected = model(*inputs), session.run(None, named)[0]
+        error = np.abs((found[0] if isinstance(found, tuple) else found) - expected).max()
+        assert error < (0.3 if "int8" in stem else 1e-3) * np.abs(expected).max(), (name, error)
+        samplers = seconds(lambda: model(*inputs)), seconds(lambda: session.run(None, named))  # noqa: B023
+        row = Row(name, *in_turns(*samplers, 7), "s", "ONNX Runtime", 1.15)
+        if operations:
+            floats.append(row)
+            row = Row(**{**vars(row), "name": f"{name} ({2e-9 * operations / np.median(row.ours):.0f} GFLOP/s)"})
+        yield row
+    if floats:
+        yield geometric_mean(floats, 0.9)
+
+
+def measure() -> list[Row]:
+    from huggingface_hub import hf_hub_download
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as name:
+        folder, stems = Path(name), [*FLOAT_MODELS, *OTHER_MODELS]
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx")
+        quantize_dynamic(folder / "minilm.onnx", folder / "minilm_int8.onnx")
+        files = [f"{stem}.onnx" for stem in stems if "minilm" not in stem]
+        subprocess.run([os.environ["TORCH_PYTHON"], EXPORTS, *files], cwd=folder, check=True)
+        table = '[[tool.tvm-buildhook.modules]]\nname = "{0}"\nmodels.run = "{0}.onnx"\n'
+        (folder / "pyproject.toml").write_text("".join(map(table.format, stems)))
+        subprocess.run([sys.executable, "-m", "tvm_buildhook", "build", "-o", "."], cwd=folder, check=True)
+        return rows_from([sys.executable, __file__, "", "--json"], folder)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print_rows(rows_in_this_process(sys.argv[1]))
+    else:
+        print(table(measure()))

@@ -1,0 +1,180 @@
+"""The kernels of library.py, with the default schedules, against PyTorch.
+
+TORCH_PYTHON names a Python that has PyTorch and apache-tvm-ffi. For a GPU, build the wheel on any machine:
+
+    python benchmarks/kernels.py wheel FOLDER cuda vulkan
+
+Install it where the GPU and PyTorch are, and there run `python benchmarks/kernels.py cuda`, or `vulkan`.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import Row, geometric_mean, in_turns, print_rows, rows_from, seconds, table
+
+PYPROJECT = """
+[project]
+name = "library"
+version = "1"
+dependencies = ["apache-tvm-ffi>=0.1.5"]
+
+[[tool.tvm-buildhook.modules]]
+name = "built"
+sources = ["library.py"]
+targets = {targets}
+"""
+WIDTH, HIDDEN, HEADS, HEAD, WORDS, TOKENS = 576, 1536, 9, 64, 49152, 512  # those of SmolLM2-135M
+MEMORY_BOUND = "rms_norm|swiglu|rope|kv_append|embedding|argmax|gemv|depthwise"
+ADDED_MEMORY = """
+import resource, torch, built
+q, k, v = torch.randn(3, 9, 4096, 64)
+call = {}
+call(q[:, :8].clone(), k[:, :8].clone(), v[:, :8].clone())
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+call(q, k, v)
+print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
+"""
+
+Case = tuple[str, Sequence[Any], Callable[..., Any]]  # a name that starts with the kernel's, its arguments, the peer
+
+
+def quantized_cases(torch: Any, dtype: Any, rows: int, depth: int, width: int, q4: str) -> Iterator[Case]:
+    """The peer multiplies by dense weights, which are made beforehand."""
+    x, where = torch.randn(rows, depth).to(dtype), f"{rows} by {depth} by {width}"
+    w, scale = torch.randint(-127, 128, (width, depth), dtype=torch.int8), (torch.rand(width) / 64).to(dtype)
+    dense = (w * scale.float()[:, None]).to(dtype)
+    yield f"matmul_q8, {where}", (x, w, scale), lambda x, *_, w=dense: torch.nn.functional.linear(x, w)
+    words = torch.randint(-(2**31), 2**31, (width, depth // 8), dtype=torch.int32)
+    scale = (torch.rand(width, depth // 32) / 8).to(dtype)
+    nibbles = ((words[..., None] >> 4 * torch.arange(8)) & 15).flatten(1)
+    dense = ((nibbles - 8) * scale.float().repeat_interleave(32, 1)).to(dtype)
+    arguments = x, words.view(torch.uint32), scale
+    yield f"{q4}, {where}", arguments, lambda x, *_, w=dense: torch.nn.functional.linear(x, w)
+
+
+def cases(torch: Any, dtype: Any) -> Iterator[Case]:
+    f = torch.nn.functional
+
+    def random(*shape: int) -> Any:
+        return torch.randn(shape).to(dtype)
+
+    def norm_backward(g: Any, x: Any, w: Any, eps: float) -> Any:
+        g, x = g.float(), x.float()
+        scale = torch.rsqrt(x.square().mean(1, True) + eps)
+        normal, weighted = x * scale, g * w
+        dx = (weighted - normal * (weighted * normal).mean(1, True)) * scale
+        return dx.to(dtype), (g * normal).sum(0).to(dtype)
+
+    def rope(x: Any, cos: Any, sin: Any) -> Any:
+        return x * cos + torch.cat([-x[..., HEAD // 2 :], x[..., : HEAD // 2]], -1) * sin
+
+    def attention(q: Any, k: Any, v: Any) -> Any:
+        return f.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=q.shape[1] > 1)[0]
+
+    def append(new: Any, start: int, cache: Any) -> None:
+        cache[:, start : start + new.shape[1]] = new
+
+    def convolution(x: Any, w: Any, bias: Any) -> Any:
+        return f.conv2d(x, w, bias, padding=1, groups=64 // w.shape[1]).relu_()
+
+    x, w = random(TOKENS, WIDTH), random(WIDTH)
+    yield "rms_norm", (x, w, 1e-5), lambda x, w, eps: f.rms_norm(x, w.shape, w, eps)
+    yield "rms_norm_bwd", (random(TOKENS, WIDTH), x, w, 1e-5), norm_backward
+    yield "swiglu", (random(TOKENS, HIDDEN), random(TOKENS, HIDDEN)), lambda gate, up: f.silu(gate) * up
+    yield "rope", (random(HEADS, TOKENS, HEAD), random(TOKENS, HEAD), random(TOKENS, HEAD)), rope
+    for new in (TOKENS, 1):
+        past = random(HEADS, TOKENS, HEAD), random(HEADS, TOKENS, HEAD)
+        yield f"attention, {new} of {TOKENS} tokens", (random(HEADS, new, HEAD), *past), attention
+        yield f"kv_append, {new} of 2048 tokens", (random(HEADS, new, HEAD), 7, random(HEADS, 2048, HEAD)), append
+    yield from quantized_cases(torch, dtype, 128, WIDTH, HIDDEN, "matmul_q4")
+    yield from quantized_cases(torch, dtype, 1, WIDTH, HIDDEN, "gemv_q4")
+    yield "embedding", (torch.randint(WORDS, (TOKENS,)), random(WORDS, WIDTH)), f.embedding
+    yield "argmax", (random(8, WORDS),), lambda x: x.argmax(1)
+    yield "topk", (random(8, WORDS),), lambda x: x.topk(40).values
+    for name, depth in (("conv2d", 64), ("depthwise", 1)):
+        yield name, (random(1, 64, 56, 56), random(64, depth, 3, 3), random(64)), convolution
+
+
+def compare(torch: Any, case: Case, device: str, peer: Callable[..., Any]) -> tuple[list[float], list[float]]:
+    """Check that both give the same, and then time them. Both allocate their results."""
+    built, (name, arguments, _) = importlib.import_module("built"), case
+    kernel, own = getattr(built, name.partition(",")[0]), list(arguments)
+    wait = torch.cuda.synchronize if arguments[0].is_cuda else None
+    if device == "vulkan":
+        own = [built.runtime.to_device(x.cpu(), device) if torch.is_tensor(x) else x for x in arguments]
+    if (expected := peer(*arguments)) is not None:
+        found, expected = (x[0] if isinstance(x, tuple) else x for x in (kernel(*own), expected))
+        found = torch.from_dlpack(built.runtime.to_device(found, "cpu")) if device == "vulkan" else found
+        tolerance = (1e-4 if expected.dtype == torch.float32 else 3e-2) * expected.abs().max().item()
+        torch.testing.assert_close(found.cpu().to(expected.dtype), expected.cpu(), rtol=0, atol=tolerance)
+    our_wait = built.runtime.empty((1,), "int32", device).numpy if device == "vulkan" else wait
+    return in_turns(seconds(lambda: kernel(*own), our_wait), seconds(lambda: peer(*arguments), wait), 7)
+
+
+def rows_in_this_process(device: str, pattern: str = "") -> Iterator[Row]:
+    torch, built = importlib.import_module("torch"), importlib.import_module("built")
+    torch.set_num_threads(int(os.environ.get("TVM_NUM_THREADS", torch.get_num_threads())))
+    ratios, place = [], torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    for dtype in ("float32", "float16", "bfloat16"):
+        with place:
+            made = list(cases(torch, getattr(torch, dtype)))
+        for case in made:
+            name, _, peer = case
+            if not re.search(pattern, f"{name}, {dtype}") or (name == "topk" and device != "cpu"):
+                continue
+            most = 1.2 if device == "cpu" else 1.15 if re.match(MEMORY_BOUND, name) else None
+            ratios.append(Row(f"{name}, {dtype}", *compare(torch, case, device, peer), "s", "PyTorch", most))
+            yield ratios[-1]
+            if device != "cpu":
+                torch.compiler.reset()
+                samples = compare(torch, case, device, torch.compile(peer))
+                yield Row(f"{name}, {dtype}", *samples, "s", "torch.compile")
+    if ratios:
+        yield geometric_mean(ratios, 0.7 if device == "cpu" else None)
+    with place:
+        made = list(quantized_cases(torch, torch.float32, 1, 4096, 4096, "large_gemv_q4"))
+    for case in made:
+        if re.search(pattern, case[0]) and hasattr(built, case[0].partition(",")[0]):
+            yield Row(case[0], *compare(torch, case, device, case[2]), "s", "PyTorch, dense", 0.5)
+
+
+def write_project(folder: Path, targets: Sequence[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "pyproject.toml").write_text(PYPROJECT.format(targets=list(targets)))
+    shutil.copy(Path(__file__).with_name("library.py"), folder)
+
+
+def measure() -> list[Row]:
+    python = os.environ.get("TORCH_PYTHON", sys.executable)
+    with tempfile.TemporaryDirectory() as name:
+        write_project(folder := Path(name), ["cpu"])
+        subprocess.run([sys.executable, "-m", "tvm_buildhook", "build", "-o", "."], cwd=folder, check=True)
+        rows = rows_from([python, __file__, "cpu", "--json"], folder)
+        peer = "lambda *x: torch.nn.functional.scaled_dot_product_attention(*(y[None] for y in x), is_causal=True)"
+        ours, theirs = (
+            [float(subprocess.check_output([python, "-c", ADDED_MEMORY.format(call)], cwd=folder))]
+            for call in ("built.attention", peer)
+        )
+    name = "attention of 4096 tokens, added memory"
+    return [*rows, Row(name, ours, [32], "MiB", "the limit", 1), Row(name, ours, theirs, "MiB", "PyTorch")]
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["wheel"]:
+        write_project(Path(sys.argv[2]), sys.argv[3:])
+        build = "import tvm_buildhook.build as backend; print(backend.build_wheel('.'))"
+        subprocess.run([sys.executable, "-c", build], cwd=sys.argv[2], check=True)
+    elif sys.argv[1:]:
+        print_rows(rows_in_this_process(*(word for word in sys.argv[1:] if word != "--json")))
+    else:
+        print(table(measure()))
