@@ -146,6 +146,26 @@ def test_a_hook_into_tvm(tmp_path, install):
         assert values_in(install(project.wheel())) == {"k": value}
 
 
+@pytest.mark.parametrize(
+    ("source", "is_hook"),
+    [
+        ("from tvm import s_tir as s\ns.Schedule.unroll = s.Schedule.parallel", True),
+        ("import tvm.topi\nfor name in ['exp']: setattr(tvm.topi, name, lambda x: x)", True),
+        (
+            "from tvm.s_tir import dlight\nrule = dlight.gpu.Matmul\nrule.apply = staticmethod(lambda: 0)",
+            True,
+        ),
+        ("from tvm import te\nclass Mine: pass\nMine.compute = te.compute", False),
+    ],
+)
+def test_a_function_of_tvms_that_is_replaced_is_a_hook(tmp_path, source, is_hook):
+    project = make(tmp_path, f"from fill import fill\nk = fill(1)\n{source}")
+    project.wheel()
+    project.write({"kernels/k.py": (tmp_path / "kernels" / "k.py").read_text() + "\n# an edit"})
+    project.wheel()
+    assert compiled(project) == is_hook
+
+
 def test_options_and_dependencies(tmp_path, install, no_tvm):
     source = "from fill import fill\ndef kernels(target): return {'k': fill(len(target.attrs['mcpu']))}"
     for level in ("x86-64", "x86-64-v2"):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import Project, cli, make_venv
+from support import Project, Site, cli, make_venv
 
 from tests.cmake.rig import HEAD, CMakeProject
 
@@ -82,6 +82,24 @@ def test_the_same_bytes_from_another_place_and_for_another_platform(tmp_path, py
     assert library_of(project.wheel()) == library_of(make(tmp_path / "other", **CUDA).wheel(cold))
     assert not (tmp_path / "cache" / "environments").exists()
     assert library_of(project.wheel({"platform": "win_amd64"})).startswith(b"MZ")
+
+
+def test_an_editable_rebuild_keeps_the_users_environment(tmp_path, python):
+    project, cache = make(tmp_path / "project"), {"TVM_BUILDHOOK_CACHE_DIR": tmp_path / "cache"}
+    project.hook("build_editable", tmp_path / "dist", {"compiler-python": str(python)}, env=cache)
+    site = Site(sys.executable, tmp_path / "site").install(*tmp_path.glob("dist/*.whl"))
+    project.write({"numbers_of.py": "FACTOR = 5"})
+    call = "import numpy as np; from demo import ops; assert ops.scaled(np.ones(32, 'float32')).sum() == 160"
+    site.run(f"import site; site.addsitedir('.'); {call}", env=cache)
+    assert not (tmp_path / "cache" / "environments").exists()
+
+
+def test_headers_that_a_kernels_flags_name_are_inputs(tmp_path, python):
+    source = SOURCE.replace("out_idx=[-1]", "out_idx=[-1], compile_flags='-include ./forced.h'")
+    project = make(tmp_path, {**FILES, "kernels/ops.py": source, "forced.h": ""}, **CUDA)
+    project.wheel()
+    project.write({"forced.h": "#error it has changed"})
+    assert "it has changed" in project.error()
 
 
 def test_cmake(tmp_path, python):

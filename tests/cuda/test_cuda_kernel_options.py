@@ -1,6 +1,6 @@
 """What one kernel is compiled with, and that it is compiled once."""
 
-import shutil
+import tarfile
 
 from cuda.tools import cuobjdump
 from support import ADD, Project, cli
@@ -55,16 +55,28 @@ def test_options_for_no_kernel_are_refused(tmp_path):
 
 
 def test_device_code_is_compiled_once_for_all_platforms(tmp_path):
-    """After the first build, the compiler could not find the header that an option names."""
-    outside = tmp_path / "outside"
-    Project(outside).write({"forced.h": ""})
-    cuda = {"archs": ["sm_80"], "options": [f"--pre-include={outside / 'forced.h'}"]}
+    log = tmp_path / "times.csv"  # which the compiler writes whenever it runs
+    cuda = {"archs": ["sm_80"], "options": [f"--time={log}"]}
     project = Project.make(tmp_path / "project", {"kernels/ops.py": ADD}, targets=["cuda"], cuda=cuda)
     wheels = [project.wheel()]
-    shutil.rmtree(outside)
+    log.unlink()
     wheels += [project.wheel({"platform": tag}) for tag in ("win_amd64", "manylinux_2_28_aarch64")]
     for at, wheel in enumerate(wheels):
         cli("inspect", wheel, "--extract", tmp_path / f"code{at}")
     first, *others = (next(tmp_path.glob(f"code{at}/*.fatbin")).read_bytes() for at in range(3))
-    assert others == [first, first]
-    assert "forced.h" in project.error({"cache-dir": str(tmp_path / "cold")})
+    assert others == [first, first] and not log.exists()
+
+
+def test_headers_that_only_an_option_reaches_are_inputs(tmp_path):
+    source = SOURCE.replace('"-DVALUE=333"', '"-include", "./forced.h"')
+    files = {"kernels/ops.py": source, "forced.h": '#include "deeper.h"', "deeper.h": "#define VALUE 555"}
+    files["elsewhere/value.cuh"] = "#ifndef VALUE\n#define VALUE 111\n#endif\n"
+    cuda = {"archs": ["sm_80"], "options": ["-Ielsewhere"]}
+    project = Project.make(tmp_path, files, targets=["cuda"], cuda=cuda)
+    project.wheel()
+    for file, old, name in (("elsewhere/value.cuh", "111", "by_table"), ("deeper.h", "555", "by_attribute")):
+        project.write({file: files[file].replace(old, "777")})
+        cli("inspect", project.wheel(), "--extract", tmp_path / name)
+        assert ", 777;" in cuobjdump("--dump-ptx", *(tmp_path / name).glob(f"*{name}_kernel.fatbin"))
+    with tarfile.open(project.sdist()) as archive:
+        assert {f"demo-1.0/{name}" for name in files} <= set(archive.getnames())

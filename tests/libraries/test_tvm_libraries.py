@@ -39,8 +39,8 @@ def frequencies(kind):
     return plain
 
 
-def rope(x, positions, kind, is_interleaved=False):
-    angles = np.multiply.outer(positions, frequencies(kind))[:, None]
+def rope(x, positions, kind, is_interleaved=False, slower=1):
+    angles = np.multiply.outer(positions, frequencies(kind) / slower)[:, None]
     pairs = np.stack([-x[..., 1::2], x[..., ::2]], -1).reshape(x.shape)
     turned = pairs if is_interleaved else np.concatenate([-x[..., D // 2 :], x[..., : D // 2]], -1)
     return np.cos(angles) * x + np.sin(angles) * turned
@@ -115,7 +115,7 @@ class Batch:
 def test_all_of_them_build_for_every_gpu(site):
     kernels = json.loads(cli("inspect", site.library("library"), "--json").stdout)
     kernels = kernels["libraries"][0]["kernels"]
-    assert len(kernels) == 38
+    assert len(kernels) == 39
     for kernel in kernels:
         assert {"cuda", "opencl", "vulkan"} <= {variant["target"] for variant in kernel["variants"]}, kernel[
             "name"
@@ -132,6 +132,20 @@ def test_rope(call, kind):
     )
     turned = rope(qkv, positions, kind.replace("interleaved", "llama4"), kind in ("gptj", "interleaved"))
     close(np.concatenate([q, k], 1), turned[:, : Q + KV])
+    close(v, qkv[:, Q + KV :])
+
+
+@everywhere
+@pytest.mark.parametrize("length", [3, 5])
+def test_long_rope(call, length):
+    """Past the original length of 4 it takes the first half of the factors, and before that the second."""
+    qkv, positions = halves(length, Q + 2 * KV, D), ints(0, 3, 50, 7, 200)[:length]
+    factors = np.linspace(1, 4, D, dtype="float32")
+    *_, q, k, v, _ = call(
+        "rope_long", qkv, positions, *(np.zeros((length, n, D), "float16") for n in (Q, KV, KV)), factors
+    )
+    turned = rope(qkv, positions, "default", slower=np.tile(factors.reshape(2, -1)[int(length <= 4)], 2))
+    close(np.concatenate([q, k], 1), np.sqrt(3) * turned[:, : Q + KV])
     close(v, qkv[:, Q + KV :])
 
 

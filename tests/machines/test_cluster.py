@@ -163,6 +163,10 @@ HOOK = """
 import tvm
 tvm.tirx.register_intrin_lowering("tirx.exp", "llvm", f=lambda call: tvm.tirx.const(3.0), level=99)
 """
+PATCH = """
+from tvm import s_tir
+setattr(s_tir.Schedule, "parallel", lambda *_: None)
+"""
 NEEDS_A_FILE = """
 from tvm.script import tirx as T
 
@@ -182,6 +186,7 @@ def answer(out: T.Buffer((1,), "int32")):
             {},
             "a source hooks into TVM: 1 unit",
         ),
+        ({"kernels/patch.py": PATCH}, {}, "a source hooks into TVM: 1 unit"),
         (
             {"kernels/file.py": NEEDS_A_FILE, "value.ll": "define i32 @value() { ret i32 1 }"},
             {},
@@ -190,7 +195,7 @@ def answer(out: T.Buffer((1,), "int32")):
         (
             {"mine.h": ""},
             {"targets": ["cuda"], "cuda": {"archs": ["sm_80"], "options": ["--pre-include=./mine.h"]}},
-            "it failed on the cluster: 1 unit",
+            "it may include the project's headers: 1 unit",
         ),
         (
             {"include/mine.h": ""},
@@ -198,7 +203,7 @@ def answer(out: T.Buffer((1,), "int32")):
             "it may include the project's headers: 1 unit",
         ),
     ],
-    ids=["hook", "installed hook", "LLVM file", "header", "include-dirs"],
+    ids=["hook", "installed hook", "patch", "LLVM file", "header", "include-dirs"],
 )
 def test_what_cannot_travel_compiles_locally(tmp_path, cluster, files, keys, remark):
     machine = Machine(tmp_path, count=1, files=files, **keys)

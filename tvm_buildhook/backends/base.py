@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tvm import IRModule
     from tvm.target import Target
     from tvm.tirx import PrimFunc
@@ -120,8 +122,12 @@ class Backend:
         """Give the versions of those tools for the cache's key, or raise if one is missing."""
         return {}
 
-    def code_options(self) -> tuple[str, ...]:
+    def code_options(self) -> tuple[object, ...]:
         """Give the options that change a level's code but are not in its target, for the cache's key."""
+        return ()
+
+    def headers(self) -> tuple[Path, ...]:
+        """Give the files that those options may bring into a kernel. The current folder is the project's."""
         return ()
 
     def kernel_tables(self) -> Mapping[str, Mapping[str, object]]:

@@ -33,6 +33,19 @@ class Findings:
     knows_location: bool  # of the project
 
 
+def _assigns_into_tvm(tree: ast.AST) -> bool:
+    """Say whether it has a line like `tvm.a.b = ...`, under whichever name it imported that."""
+    imported, assigned = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                if (getattr(node, "module", None) or alias.name).partition(".")[0] in ("tvm", "tvm_ffi"):
+                    imported.add(alias.asname or alias.name.partition(".")[0])
+        elif isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            assigned.add(ast.unparse(node).partition(".")[0])
+    return not imported.isdisjoint(assigned)
+
+
 def scan(tree: ast.AST, root: str, more_hooks: frozenset[str] = frozenset()) -> Findings:
     imports: list[str] = []
     names: set[str] = set()
@@ -53,6 +66,6 @@ def scan(tree: ast.AST, root: str, more_hooks: frozenset[str] = frozenset()) -> 
     return Findings(
         imports,
         sorted(names & _UNWATCHABLE_NAMES),
-        has_hooks=bool((names | strings) & (_HOOK_NAMES | more_hooks)),
+        has_hooks=bool((names | strings) & (_HOOK_NAMES | more_hooks)) or _assigns_into_tvm(tree),
         knows_location=bool(names & _LOCATION_NAMES) or any(root in string for string in strings),
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tvm import tirx
+from tvm.ir import Var
 from tvm.target import Target
 
 from ..backends import BACKENDS
@@ -41,6 +43,11 @@ class Survey:
     installed_hooks: list[str]  # the digests of the installed modules that did
     database: Any  # MetaSchedule's, or None
     database_digests: list[str]
+
+
+def _let_buffers_be_true() -> None:
+    """TVM's own LongRoPE asks `if buffer:`, which raises since buffers became variables."""
+    Var.__bool__ = lambda var: tirx.is_buffer_var(var) or var.__nonzero__()
 
 
 def _levels(request: Request) -> list[Level]:
@@ -100,26 +107,40 @@ def _load_database(request: Request, tracker: Tracker) -> tuple[Any, list[str]]:
     return load_database(folder), [file_digest(file) for file in files]
 
 
-def _survey_foreign(request: Request, guest: Guest, levels: list[Level]) -> Survey:
+def _files_of_kernels(request: Request, offers: dict[Level, list[Candidate]]) -> list[Path]:
+    """Give the files that compiling reads, which no source need have opened."""
+    files: dict[Path, None] = {}
+    for level, candidates in offers.items():
+        for each in candidates:
+            backend = level.backend.for_kernel(
+                each.name, each.definition.func.attrs, request.module.include_dirs
+            )
+            files |= dict.fromkeys((*each.llvm_files, *backend.headers()))
+    return list(files)
+
+
+def _survey_foreign(request: Request, guest: Guest, levels: list[Level], tracker: Tracker) -> Survey:
     report, by_place = guest.report, {(level.backend.name, level.name): level for level in levels}
     offers: dict[Level, list[Candidate]] = {level: [] for level in levels}
     for offer in report.offers:
         level, outline = by_place[offer.place], offer.outline
         is_a_try = not level.backend.is_gpu and any(BACKENDS[name].is_gpu for name in offer.targets)
-        func = foreign.outline(outline.parameters, outline.digest)
+        func = foreign.outline(outline.parameters, outline.digest).with_attr(outline.attributes)
         definition = Definition(offer.name, func, {}, outline.doc, Foreign(guest, offer, is_a_try))
         offers[level].append(Candidate(offer.source, definition, request.module))
     data = [Data(*pair) for pair in guest.arrays()]
-    return Survey(
-        offers, {level: [] for level in levels}, data, report.inputs, report.has_hooks, [], None, []
-    )
+    tracker.note_files(_files_of_kernels(request, offers))
+    ours = tracker.inputs()
+    inputs = Inputs((*report.inputs.items, *ours.items), report.inputs.untracked or ours.untracked)
+    return Survey(offers, {level: [] for level in levels}, data, inputs, report.has_hooks, [], None, [])
 
 
 def survey_module(request: Request, announce: Callable[[str], None]) -> Survey:
     meaning.install()
+    _let_buffers_be_true()
     tracker, levels = Tracker(request.root), _levels(request)
     if request.environment and request.sources:
-        return _survey_foreign(request, start_guest(request, request.environment, announce), levels)
+        return _survey_foreign(request, start_guest(request, request.environment, announce), levels, tracker)
     sources, data = Sources(tracker), list[Data]()
     offers: dict[Level, list[Candidate]] = {level: [] for level in levels}
     models: dict[Level, list[tuple[str, RelaxModel]]] = {level: [] for level in levels}
@@ -134,9 +155,7 @@ def survey_module(request: Request, announce: Callable[[str], None]) -> Survey:
                 else:
                     offers[level].append(item)
     announce(f"reading the kernels of {request.module.name}")
-    for candidate in dict.fromkeys(candidate for offer in offers.values() for candidate in offer):
-        for file in candidate.llvm_files:
-            tracker.note_path("content", file)
+    tracker.note_files(_files_of_kernels(request, offers))
     database, digests = _load_database(request, tracker)
     return Survey(
         offers, models, data, tracker.inputs(), tracker.has_hooks, tracker.installed_hooks, database, digests

@@ -14,12 +14,13 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..util import resources
 from ..util.files import relative_name
 from ..util.inputs import Input, Inputs, Kind, file_digest, observe
+from .patches import files_behind
 from .source_text import WATCHABLE_IMPORTS, scan
 from .spies import Spies
 
@@ -44,6 +45,7 @@ class Tracker:
         """Another compiler has more `imports` that can be watched, and more `hooks`."""
         self.root = root
         self._watchable, self._hooks = WATCHABLE_IMPORTS | imports, hooks
+        self._libraries = imports | {"tvm", "tvm_ffi"}
         self.has_hooks = False
         self.installed_hooks: list[str] = []
         self._installed = _installed_folders()
@@ -53,6 +55,7 @@ class Tracker:
         self._own_files: set[str] = set()
         self._own_packages: set[str] = set()
         self._installed_modules: set[str] = set()
+        self._installed_users: set[str] = set()  # the files of those that import TVM
         self._found_on_path: list[str] = []
         self._active = False
 
@@ -82,6 +85,13 @@ class Tracker:
                 yield
             finally:
                 self._active = False
+        self._note_patches()
+
+    def _note_patches(self) -> None:
+        """A function that a source has put into the compiler is a hook like any other."""
+        files = files_behind(self._libraries)
+        self.has_hooks |= not files.isdisjoint(self._own_files)
+        self.installed_hooks += [file_digest(Path(file)) for file in sorted(files & self._installed_users)]
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -115,6 +125,13 @@ class Tracker:
                 self.untrack(f"a source reads {path}, which is not a regular file")
             self._record(kind, relative_name(path, self.root))
 
+    def note_files(self, files: Iterable[Path]) -> None:
+        """Note files that native code will read."""
+        for file in files:
+            if self.is_installed(str(file)):
+                self.untrack(f"a kernel may read {file}, which is installed")
+            self.note_path("content", file)
+
     def note_own_module(self, name: str, path: str, tree: ast.AST) -> None:
         """Look through one of the user's own modules for what cannot be watched."""
         self.note_own_name(name)
@@ -135,8 +152,10 @@ class Tracker:
         if file.suffix == ".py" and name.partition(".")[0] not in _KNOWN_PACKAGES:
             with self.paused(), contextlib.suppress(OSError, SyntaxError, ValueError):
                 text = file.read_bytes()
-                if re.search(rb"(import|from) +tvm", text) and scan(ast.parse(text), "").has_hooks:
-                    self.installed_hooks.append(file_digest(file))
+                if re.search(rb"(import|from) +tvm", text):
+                    self._installed_users.add(str(file))
+                    if scan(ast.parse(text), "").has_hooks:
+                        self.installed_hooks.append(file_digest(file))
 
     def note_module_on_path(self, name: str) -> None:
         """Note a module that PYTHONPATH or a .pth file led to. In another environment it may be another."""

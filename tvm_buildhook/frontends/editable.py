@@ -44,6 +44,14 @@ def _quick_to_check(item: Input, root: Path) -> Input:
     return Input("stamp", item.name, observe("stamp", item.name, root)) if is_large else item
 
 
+def _lasting(settings: Settings) -> dict[str, str]:
+    """Give the settings that decide what is built, which a rebuild must keep."""
+    return {
+        "targets": ",".join(settings.targets or ()),
+        "compiler-python": str(settings.compiler_python or ""),
+    }
+
+
 def _finder_files() -> dict[str, Path]:
     finder = resources.folder("templates") / "python" / "editable.py"
     return {"inputs.py": Path(inputs.__file__), "__init__.py": finder}
@@ -58,7 +66,7 @@ def _build(
     built = build_modules(root, modules, settings, folder / "modules")
     state = {
         "root": str(root),
-        "targets": ",".join(settings.targets or ()),
+        "settings": _lasting(settings),
         "modules": {
             module.request.module.name: {
                 "inputs": [
@@ -90,7 +98,8 @@ def build_editable_files(
 @reported
 def _rebuild(folder: Path) -> None:
     state = json.loads((folder / "state.json").read_bytes())
-    root, settings = Path(state["root"]), read_settings({"targets": state["targets"], "platform": ""})
+    lasting = state.get("settings") or {"targets": state["targets"]}  # as the first release wrote it
+    root, settings = Path(state["root"]), read_settings({**lasting, "platform": ""})
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         _, files = _build(root, load_project(root), settings, Path(scratch))
         for file in files:

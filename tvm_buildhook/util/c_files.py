@@ -36,15 +36,15 @@ class CFiles:
             if not (root / name).is_dir():
                 raise BuildError(f'{where}: include-dirs: there is no folder "{name}" in {root}')
         folders = tuple(Path(os.path.normpath(root / name)) for name in folder_names)
-        headers = _headers_in(folders)
-        return cls(sources, folders, headers, _with_includes([*sources, *headers], folders))
+        headers = headers_in(folders)
+        return cls(sources, folders, headers, with_includes([*sources, *headers], folders))
 
 
 def digests(files: Iterable[Path], root: Path) -> list[tuple[str, str]]:
     return [(relative_name(file, root), file_digest(file)) for file in files]
 
 
-def _headers_in(folders: Sequence[Path]) -> tuple[Path, ...]:
+def headers_in(folders: Sequence[Path]) -> tuple[Path, ...]:
     """Give them with what they include, and pass over hidden folders and virtual environments."""
     found = []
     for folder in folders:
@@ -53,10 +53,10 @@ def _headers_in(folders: Sequence[Path]) -> tuple[Path, ...]:
                 name for name in children if name[0] != "." and not Path(parent, name, "pyvenv.cfg").exists()
             )
             found += [Path(parent, name) for name in sorted(names) if Path(name).suffix in _HEADER_SUFFIXES]
-    return _with_includes(filter(Path.is_file, found), folders)
+    return with_includes(filter(Path.is_file, found), folders)
 
 
-def _with_includes(files: Iterable[Path], folders: Sequence[Path]) -> tuple[Path, ...]:
+def with_includes(files: Iterable[Path], folders: Sequence[Path]) -> tuple[Path, ...]:
     found = list(dict.fromkeys(files))
     known = {file.resolve() for file in found}
     for file in found:  # which grows

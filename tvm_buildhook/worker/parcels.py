@@ -39,7 +39,7 @@ def pack(task: Task, request: Request) -> bytes:
         raise CannotTravel(f"it needs the environment of {request.module.compiler}")
     if task.candidate.llvm_files:
         raise CannotTravel("it imports LLVM code from a file")
-    if task.backend.is_gpu and request.c_files.include_dirs:
+    if task.backend.headers() or (task.backend.is_gpu and request.c_files.include_dirs):
         raise CannotTravel("it may include the project's headers")
     if task.database is not None and not task.candidate.needs_schedule:
         task = dataclasses.replace(task, database=None)

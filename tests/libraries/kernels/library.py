@@ -1,7 +1,4 @@
-"""Every kernel of TVM's own libraries: `relax.frontend.nn.llm`, `relax.backend.gpu_generic` and `topi.gpu`.
-
-LongRoPE is missing, since this TVM's own Python raises for it.
-"""
+"""Every kernel of TVM's `relax.frontend.nn.llm`, `relax.backend.gpu_generic` and `topi.gpu`."""
 
 import importlib
 
@@ -22,6 +19,7 @@ LLAMA = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+LONG = {"rope_type": "longrope", "max_position_embeddings": 64, "original_max_position_embeddings": 4}
 SCALINGS = {
     "default": {},
     "gptj": {"rope_type": "gptj"},
@@ -43,6 +41,7 @@ def _unscheduled():
     return {
         **{f"rope_{name}": rope.llama_rope_with_position_map(*sizes, how) for name, how in SCALINGS.items()},
         "rope_interleaved": rope.llama4_rope_with_position_map(*sizes, SCALINGS["llama4"]),
+        "rope_long": rope.llama_rope_with_position_map(*sizes, LONG),
         "append": pages._kv_cache_transpose_append(KV, D, F),
         "append_mla": pages._kv_cache_transpose_append_mla(D, F),
         "fetch": pages._kv_cache_debug_get_kv(1, KV, D, F),

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 from ...blob.format import DevicePayload
 from ...util.errors import BuildError
 from ..base import DeviceCode, DeviceSource, GpuBackend
-from . import fatbin
+from . import fatbin, headers
 from .archs import FIRST_TOOLKIT, Arch, ptx_sources
 from .images import Images
 from .toolkit import CUDA_12_VERSIONS, DEFAULT_VERSION, NEWEST_VERSION, Toolkit
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tvm import IRModule
     from tvm.target import Target
 
@@ -89,8 +91,11 @@ class CudaBackend(GpuBackend):
     def tool_versions(self, platform: Platform) -> dict[str, str]:
         return self._toolkit().installed_versions()
 
-    def code_options(self) -> tuple[str, ...]:
-        return self.options
+    def code_options(self) -> tuple[object, ...]:
+        return self.options, headers.fingerprint(self.options)
+
+    def headers(self) -> tuple[Path, ...]:
+        return headers.find(self.options)
 
     def kernel_tables(self) -> Mapping[str, Mapping[str, object]]:
         return {"kernel-options": self.kernel_options}

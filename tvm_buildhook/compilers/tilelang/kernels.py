@@ -99,7 +99,8 @@ class Configured:
 
         roles = [role(*pair) for pair in enumerate(func.params)]
         parameters = [[*tree, role] for tree, role in zip(Writer(func).parameters, roles, strict=True)]
-        return Outline(hashlib.sha256(ascii((content, options)).encode()).hexdigest(), self._doc, parameters)
+        digest = hashlib.sha256(ascii((content, options)).encode()).hexdigest()
+        return Outline(digest, self._doc, parameters, {"cuda.options": self._options()})
 
     def lower(self, name: str, place: Place) -> tuple[Tree, dict[str, Any] | None]:
         target, is_cpu = target_for(place), place[0] == "cpu"
@@ -116,10 +117,10 @@ class Configured:
                 raise BuildError("it launches nothing on the device")
             text = device_codegen_without_compile(device, context).inspect_source()
         functions = sorted(map(_function_info, device.functions.values()))
-        return function, {"text": _for_nvrtc(text), "functions": functions, "options": self._options()}
+        return function, {"text": _for_nvrtc(text), "functions": functions, "options": ["-std=c++20"]}
 
     def _options(self) -> list[str]:
-        options = ["-std=c++20", *(flag for flag in self._flags if not _NVCC_ONLY.fullmatch(flag))]
+        options = [flag for flag in self._flags if not _NVCC_ONLY.fullmatch(flag)]
         if self._config.get("tl.enable_fast_math"):
             options.append("--use_fast_math")
         if (level := self._config.get("tl.ptxas_register_usage_level")) is not None:
