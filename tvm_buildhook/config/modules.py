@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..backends import BACKENDS
 from ..backends.base import Backend
@@ -18,6 +19,7 @@ from ..util import model_files
 from ..util.c_files import CFiles
 from ..util.errors import BuildError, unknown
 from ..util.names import check_entry_name, is_python_name
+from ..util.progress import Progress
 from .declaration import TVMModule
 from .options import option, options_of, read_table
 
@@ -27,6 +29,7 @@ else:
     import tomli as tomllib
 
 TABLE = "tvm-buildhook"
+_KERNELLESS_BACKENDS = ("hatchling", "poetry", "uv_build", "flit", "pdm", "maturin")  # they never call us
 
 
 @dataclass(frozen=True)
@@ -144,14 +147,17 @@ def read_module(table: Mapping[str, object], where: str) -> ModuleConfig:
         raise BuildError(f"{where}{error}") from None
 
 
-def _read_pyproject(path: Path) -> list[ModuleConfig]:
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        document = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+        return tomllib.loads(path.read_bytes().decode("utf-8-sig")) if path.is_file() else {}
     except UnicodeDecodeError as error:
         raise BuildError(f"{path.name}: is not UTF-8, as TOML must be ({error})") from None
     except tomllib.TOMLDecodeError as error:
         raise BuildError(f"{path.name}: {error}") from None
-    tools = document.get("tool", {})
+
+
+def _our_table(path: Path) -> dict[str, Any]:
+    tools = _read_toml(path).get("tool", {})
     for name in tools:
         if name != TABLE and name.lower().replace("_", "-") == TABLE:
             raise BuildError(f"{path.name}: tool.{name}: {unknown('table', name, [TABLE])}")
@@ -159,9 +165,20 @@ def _read_pyproject(path: Path) -> list[ModuleConfig]:
     tables = table.get("modules", []) if isinstance(table, dict) else None
     if not isinstance(tables, list) or not all(isinstance(item, dict) for item in tables):
         raise BuildError(f"{path.name}: each module is a [[tool.{TABLE}.modules]] table, in double brackets")
-    for key in table.keys() - {"modules"}:
-        raise BuildError(f"{path.name}: tool.{TABLE}: {unknown('key', key, ['modules'])}")
-    return [read_module(item, f"{path.name}: modules[{index}].") for index, item in enumerate(tables)]
+    for key in table.keys() - {"backend", "modules"}:
+        raise BuildError(f"{path.name}: tool.{TABLE}: {unknown('key', key, ['backend', 'modules'])}")
+    if not isinstance(backend := table.get("backend", ""), str) or backend.startswith("tvm_buildhook."):
+        raise BuildError(
+            f"{path.name}: tool.{TABLE}.backend: "
+            f'must name another backend, like "hatchling.build", not {backend!r}'
+        )
+    return dict(table)
+
+
+def other_backend(root: Path) -> str | None:
+    """Name the backend that builds the project's own files, unless that is setuptools."""
+    name: str = _our_table(root / "pyproject.toml").get("backend", "")
+    return None if name.partition(".")[0] in ("", "setuptools") else name
 
 
 def do_names_clash(first: str, second: str) -> bool:
@@ -172,8 +189,8 @@ def do_names_clash(first: str, second: str) -> bool:
 
 def load_modules(root: Path, declared: object = None) -> tuple[ModuleConfig, ...]:
     """Give a project's modules: those in its pyproject.toml, and `declared` by its setup.py."""
-    pyproject = root / "pyproject.toml"
-    modules = _read_pyproject(pyproject) if pyproject.is_file() else []
+    tables = _our_table(root / "pyproject.toml").get("modules", [])
+    modules = [read_module(item, f"pyproject.toml: modules[{index}].") for index, item in enumerate(tables)]
     declared = [] if declared is None else declared
     if not isinstance(declared, list | tuple) or not all(isinstance(item, TVMModule) for item in declared):
         raise BuildError(f"setup.py: tvm_modules must be a list of TVMModule, not {declared!r}")
@@ -212,10 +229,16 @@ def _read_setup_script(root: Path) -> object:
 
 def load_project(root: Path) -> tuple[ModuleConfig, ...]:
     """Give a project's modules outside setuptools. There must be one."""
-    has_script = (root / "setup.py").is_file()
+    has_script = (root / "setup.py").is_file() and not other_backend(root)
     if not has_script and not (root / "pyproject.toml").is_file():
         raise BuildError(f"{root}: there is no pyproject.toml or setup.py here")
     modules = load_modules(root, _read_setup_script(root) if has_script else None)
     if not modules:
         raise no_modules(root)
+    builder = str(_read_toml(root / "pyproject.toml").get("build-system", {}).get("build-backend", ""))
+    if builder.startswith(_KERNELLESS_BACKENDS):
+        Progress().say(
+            f'warning: a wheel from "{builder}" will have no kernels: '
+            f'set build-backend = "tvm_buildhook.build", and backend = "{builder}" under [tool.{TABLE}]'
+        )
     return modules

@@ -39,9 +39,13 @@ def get_schema(tool: str = TABLE) -> dict[str, Any]:
             "anyOf": [{"required": ["sources"]}, {"required": ["models"]}],
         },
     }
+    other = {
+        "description": "The build backend for the project's own files, if not setuptools.",
+        "type": "string",
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "$id": f"file:///{tool}.schema.json",  # validate-pyproject needs an absolute one,
+        "$id": f"file:///{tool}.schema.json",  # validate-pyproject needs an absolute one
         "title": f"[tool.{tool}]",
-        **_table({"modules": modules}),
+        **_table({"backend": other, "modules": modules}),
     }

@@ -87,7 +87,7 @@ def _build(
 def build_editable_files(
     project_name: str, root: Path, modules: Sequence[ModuleConfig], settings: Settings, folder: Path
 ) -> tuple[list[BuiltModule], dict[PurePosixPath, Path]]:
-    """Give the modules, and what to add to setuptools' editable wheel."""
+    """Give the modules, and what to add to the project's own editable wheel."""
     package = "_tvm_buildhook_editable_" + re.sub(r"\W", "_", project_name.lower())
     built, files = _build(root, modules, settings, folder / package)
     names = {module.name: support_module(module.name) for module in modules}

@@ -8,36 +8,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from setuptools.discovery import ConfigDiscovery, FlatLayoutPackageFinder
 
-from ..config.modules import ModuleConfig, load_modules, no_modules
+from ..config.modules import load_modules, no_modules
 from ..config.settings import Settings, read_settings
 from ..util.errors import BuildError, reported
-from ..util.files import relative_name
-from ..util.versions import RUNTIME_REQUIREMENT
-
-
-@dataclass(frozen=True)
-class _Project:
-    root: Path
-    modules: tuple[ModuleConfig, ...]
-    settings: Settings
-
-
-def _check_dependencies(dist: Any, project: _Project) -> None:
-    wanted = Requirement(RUNTIME_REQUIREMENT)
-    names = {canonicalize_name(Requirement(line).name) for line in dist.install_requires or ()}
-    if names.isdisjoint({wanted.name, "apache-tvm"}):
-        line = f'dependencies = ["{RUNTIME_REQUIREMENT}"] under [project] in pyproject.toml'
-        if (project.root / "setup.py").exists():
-            line += f', or install_requires=["{RUNTIME_REQUIREMENT}"] in setup.py'
-        raise BuildError(f"the generated module needs tvm-ffi: add {line}")
+from .project import Project
 
 
 def _check_other_extensions(dist: Any, settings: Settings) -> None:
@@ -76,7 +55,7 @@ def _leaving_no_egg_info(dist: Any) -> Iterator[None]:
             shutil.rmtree(folder)
 
 
-def _wheel_command(base: Any, project: _Project, is_editable: bool) -> type:
+def _wheel_command(base: Any, project: Project, is_editable: bool) -> type:
     class WheelWithKernels(base):  # type: ignore[misc]
         def finalize_options(self) -> None:
             # setuptools never cleans its build folder, so what was once there would be in every wheel.
@@ -90,22 +69,15 @@ def _wheel_command(base: Any, project: _Project, is_editable: bool) -> type:
         def run(self) -> None:
             from ..link.tag import wheel_tag
             from ..package.wheel import add_files
-            from ..pipeline import build_modules
-            from .editable import build_editable_files
 
             dist, settings = self.distribution, project.settings
             has_extensions = dist.has_ext_modules() or dist.has_c_libraries()
-            _check_dependencies(dist, project)
+            project.check_dependencies(dist.install_requires or ())
             if has_extensions:
                 _check_other_extensions(dist, settings)
             with _scratch(self) as (scratch, destination):
-                job = (project.root, project.modules, settings, scratch / "modules")
-                if is_editable:
-                    built, files = build_editable_files(dist.get_name(), *job)
-                else:
-                    built = build_modules(*job)
-                    files = {path: file for module in built for path, file in module.files.items()}
-                tag = wheel_tag(settings.platform, [module.library for module in built])
+                files, libraries = project.wheel_files(dist.get_name(), is_editable, scratch)
+                tag = wheel_tag(settings.platform, libraries)
                 with _leaving_no_egg_info(dist):
                     super().run()
                 (base_wheel,) = scratch.glob("*.whl")
@@ -116,20 +88,13 @@ def _wheel_command(base: Any, project: _Project, is_editable: bool) -> type:
     return WheelWithKernels
 
 
-def _sdist_command(base: Any, project: _Project) -> type:
+def _sdist_command(base: Any, project: Project) -> type:
     class SdistWithSources(base):  # type: ignore[misc]
         @reported
         def make_distribution(self) -> None:
             from ..package.python_module import generated_among
-            from ..pipeline import source_files
 
-            for path in source_files(project.root, project.modules, project.settings):
-                if path.is_relative_to(project.root):
-                    self.filelist.append(os.path.normpath(relative_name(path, project.root)))
-                elif path.suffix == ".py" or _is_declared(path, project):
-                    raise BuildError(
-                        f"{path} is outside the project, so an sdist cannot hold it: move or link it in"
-                    )
+            self.filelist.extend(map(os.path.normpath, project.sdist_files()))
             files = set(filter(os.path.isfile, self.filelist.files))
             self.filelist.files = list(files - generated_among(files, io.FileIO))
             self.filelist.sort()
@@ -139,16 +104,7 @@ def _sdist_command(base: Any, project: _Project) -> type:
     return SdistWithSources
 
 
-def _is_declared(path: Path, project: _Project) -> bool:
-    from ..util.files import expand
-
-    patterns = [pattern for module in project.modules for pattern in (*module.constants, *module.depends)]
-    patterns += [model.path for module in project.modules for model in module.models.values()]
-    c_files = [file for module in project.modules for file in module.find_c_files(project.root).every]
-    return path in (*expand(project.root, patterns, ""), *c_files)
-
-
-def _flat_packages(project: _Project) -> list[str]:
+def _flat_packages(project: Project) -> list[str]:
     """Give the packages that hold a generated module, and other regular ones that hold no kernel source."""
     ours = {module.name.partition(".")[0] for module in project.modules}
     of_sources = {
@@ -164,7 +120,7 @@ def _flat_packages(project: _Project) -> list[str]:
     ]
 
 
-def _guide_discovery(dist: Any, project: _Project) -> None:
+def _guide_discovery(dist: Any, project: Project) -> None:
     """Without src/, setuptools would take the folder of kernel sources for a package, and then give up."""
 
     class Discovery(ConfigDiscovery):
@@ -187,7 +143,7 @@ def attach(
         if is_required:
             raise no_modules(root)
         return
-    project = _Project(root, modules, read_settings(settings))
+    project = Project(root, modules, read_settings(settings))
     find_class = dist.get_command_class
 
     def get_command_class(command: str) -> type:

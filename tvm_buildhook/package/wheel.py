@@ -1,4 +1,4 @@
-"""Adds generated files to the wheel that setuptools made, streaming, and gives it its tag."""
+"""Adds generated files to the wheel that another backend made, streaming, and gives it its tag."""
 
 from __future__ import annotations
 

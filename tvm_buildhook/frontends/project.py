@@ -1,0 +1,66 @@
+"""What a project's modules add to its wheels and sdists, whichever backend builds its own files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ..config.modules import ModuleConfig
+from ..config.settings import Settings
+from ..util.errors import BuildError
+from ..util.files import expand, relative_name
+from ..util.versions import RUNTIME_REQUIREMENT
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    modules: tuple[ModuleConfig, ...]
+    settings: Settings
+
+    def check_dependencies(self, requirements: Iterable[str]) -> None:
+        names = {canonicalize_name(Requirement(line).name) for line in requirements}
+        if names.isdisjoint({Requirement(RUNTIME_REQUIREMENT).name, "apache-tvm"}):
+            line = f'dependencies = ["{RUNTIME_REQUIREMENT}"] under [project] in pyproject.toml'
+            if (self.root / "setup.py").exists():
+                line += f', or install_requires=["{RUNTIME_REQUIREMENT}"] in setup.py'
+            raise BuildError(f"the generated module needs tvm-ffi: add {line}")
+
+    def wheel_files(
+        self, name: str, is_editable: bool, scratch: Path
+    ) -> tuple[dict[PurePosixPath, Path], list[Path]]:
+        """Build the modules. Give their files by their paths in the wheel, and the libraries among them."""
+        from ..pipeline import build_modules
+        from .editable import build_editable_files
+
+        job = (self.root, self.modules, self.settings, scratch / "modules")
+        if is_editable:
+            built, files = build_editable_files(name, *job)
+        else:
+            built = build_modules(*job)
+            files = {path: file for module in built for path, file in module.files.items()}
+        return files, [module.library for module in built]
+
+    def sdist_files(self) -> dict[str, Path]:
+        """Give every file of the project that building the modules reads, by its path in the sdist."""
+        from ..pipeline import source_files
+
+        files = {}
+        for path in source_files(self.root, self.modules, self.settings):
+            if path.is_relative_to(self.root):
+                files[relative_name(path, self.root)] = path
+            elif path.suffix == ".py" or self._is_declared(path):
+                raise BuildError(
+                    f"{path} is outside the project, so an sdist cannot hold it: move or link it in"
+                )
+        return files
+
+    def _is_declared(self, path: Path) -> bool:
+        patterns = [pattern for module in self.modules for pattern in (*module.constants, *module.depends)]
+        patterns += [model.path for module in self.modules for model in module.models.values()]
+        c_files = [file for module in self.modules for file in module.find_c_files(self.root).every]
+        return path in (*expand(self.root, patterns, ""), *c_files)
