@@ -11,7 +11,7 @@ from support import REPOSITORY, run
 PACKAGE = REPOSITORY / "tvm_buildhook"
 # Each may import only those before it.
 LAYERS = """util objfile blob tir schedule link backends compilers config plan emit discover graph codegen
-worker package inspection pipeline frontends build compat __main__""".split()  # noqa: SIM905
+worker package inspection pipeline trials testing frontends build compat __main__""".split()  # noqa: SIM905
 FILES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")

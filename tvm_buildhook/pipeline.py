@@ -16,13 +16,13 @@ from .compilers.environments import Environment
 from .config.modules import ModuleConfig
 from .config.settings import Settings
 from .emit.carried import make_bundles
-from .link import find_toolchain
+from .link import Toolchain, find_toolchain
 from .package.library import compile_runtime, link_library
 from .package.python_module import library_path, render_python_files
 from .package.summary import summarize
 from .plan.contents import CompiledModule, Contents, arrange
 from .plan.request import Request
-from .util.errors import BuildError
+from .util.errors import BuildError, unknown
 from .util.files import expand, replacing, write_text
 from .util.inputs import Inputs
 from .util.progress import Progress, count
@@ -31,10 +31,17 @@ from .worker.client import compile_modules, find_inputs
 
 @dataclass(frozen=True)
 class BuiltModule:
-    request: Request
-    inputs: Inputs
+    contents: Contents
     library: Path
     files: Mapping[PurePosixPath, Path]  # by their path in a wheel, the library among them
+
+    @property
+    def request(self) -> Request:
+        return self.contents.request
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.contents.compiled.plan.inputs
 
 
 def compile_contents(
@@ -63,8 +70,20 @@ def build_modules(
     root: Path, modules: Sequence[ModuleConfig], settings: Settings, folder: Path
 ) -> list[BuiltModule]:
     """Build a project's modules into `folder`, which should be a scratch one: a failure leaves it partial."""
-    started, progress, cache = time.monotonic(), Progress(), settings.cache
-    requests, toolchain = _make_requests(root, modules, settings), find_toolchain(settings.platform)
+    started, progress = time.monotonic(), Progress()
+    built = build_requests(_make_requests(root, modules, settings), settings, folder, progress)
+    check_names(settings.only, modules, built)
+    for module in built:
+        for line in summarize(module.contents, module.library.stat().st_size):
+            progress.say(line)
+    progress.say(f"built {count(len(built), 'module')} in {time.monotonic() - started:.1f} s")
+    return built
+
+
+def build_requests(
+    requests: Sequence[Request], settings: Settings, folder: Path, progress: Progress
+) -> list[BuiltModule]:
+    toolchain, cache = find_toolchain(settings.platform), settings.cache
     with ThreadPoolExecutor(1) as background:  # the runtime compiles while TVM loads
         runtimes = background.map(lambda request: compile_runtime(request, toolchain, cache), requests)
         if settings.jobs == 1:
@@ -72,32 +91,50 @@ def build_modules(
         all_contents = compile_contents(requests, settings, folder / ".arrays", progress)
     built = []
     for contents, runtime in zip(all_contents, runtimes, strict=True):
-        name = contents.request.module.name
-        library = library_path(name, settings.platform)
         try:
-            progress.status(f"linking {name}")
-            link_library(contents, runtime, toolchain, cache, settings.jobs, folder / library)
+            progress.status(f"linking {contents.request.module.name}")
+            built.append(link_module(contents, runtime, toolchain, settings, folder))
         finally:
             progress.clear()
-        files = {
-            path: write_text(folder / path, text) for path, text in render_python_files(contents).items()
-        }
-        files[library] = folder / library
-        built.append(BuiltModule(contents.request, contents.compiled.plan.inputs, files[library], files))
-        for line in summarize(contents, files[library].stat().st_size):
-            progress.say(line)
     if any(contents.compiled.has_grown_cache for contents in all_contents):
         cache.trim()  # again, now that it has the libraries too
-    progress.say(f"built {count(len(built), 'module')} in {time.monotonic() - started:.1f} s")
     return built
+
+
+def link_module(
+    contents: Contents, runtime: bytes, toolchain: Toolchain, settings: Settings, folder: Path
+) -> BuiltModule:
+    library = library_path(contents.request.module.name, settings.platform)
+    link_library(contents, runtime, toolchain, settings.cache, settings.jobs, folder / library)
+    files = {path: write_text(folder / path, text) for path, text in render_python_files(contents).items()}
+    return BuiltModule(contents, folder / library, {**files, library: folder / library})
+
+
+def check_names(names: Sequence[str], modules: Sequence[ModuleConfig], built: Sequence[BuiltModule]) -> None:
+    """Refuse a name that is no module's kernel or model."""
+    plans = [module.contents.compiled.plan for module in built]
+    found = {entry.name for plan in plans for entry in plan.entries}
+    others = {name for each in (*(p.names for p in plans), *(m.models for m in modules)) for name in each}
+    for name in (name for name in names if name not in found):
+        if name in others:
+            raise BuildError(f'"{name}" suits none of the targets that are built')
+        raise BuildError(unknown("kernel or model", name, found | others))
 
 
 def with_files(request: Request, settings: Settings) -> Request:
     """Complete a request with what is known only when the build runs."""
     root, module = request.root, request.module
     c_files, place = module.find_c_files(root), (settings.compiler_python, settings.cache_dir)
+    models = {
+        name: file for name, file in module.models.items() if not settings.only or name in settings.only
+    }
+    gradients = [module.backward[name] for name in settings.only if name in module.backward]
     return dataclasses.replace(
         request,
+        module=dataclasses.replace(module, models=models),
+        only=(*settings.only, *gradients) if request.purpose == "release" else settings.only,
+        is_checked=settings.checked,
+        is_verbose=settings.verbose,
         sources=expand(root, module.sources, f"{module.name}: sources"),
         depends=(*expand(root, module.depends, f"{module.name}: depends"), *c_files.every),
         c_files=c_files,
@@ -138,7 +175,7 @@ def _read_constants(request: Request) -> tuple[Constant, ...]:
 
 def source_files(root: Path, modules: Sequence[ModuleConfig], settings: Settings) -> list[Path]:
     """List every file that building the modules reads, for any of their targets."""
-    requests = _make_requests(root, modules, dataclasses.replace(settings, targets=None))
+    requests = _make_requests(root, modules, dataclasses.replace(settings, targets=None, only=()))
     files = [
         path
         for request in requests

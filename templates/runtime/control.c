@@ -11,6 +11,7 @@
  *   ("threads") -> int
  *   ("set_threads", count)
  *   ("trim")                                   frees the temporary buffers that are kept for later calls
+ *   ("observe_steps", function or None)        see embedded/models.c
  *   ("device_count", device_type) -> int       raises what is missing
  *   ("describe", device_type, id) -> str
  *   ("synchronize", device_type, id)           waits for the work on all of a device's streams

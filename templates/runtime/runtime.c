@@ -34,6 +34,7 @@
 #include "embedded/memory.c"
 #include "embedded/tensors.c"
 #include "embedded/sorting.c"
+#include "embedded/faults.c"
 #include "embedded/kernels.c"
 #include "embedded/weights.c"
 #include "embedded/models.c"

@@ -11,7 +11,7 @@ from tvm.target import Target
 from tvm.tirx.build import split_host_device_mods
 
 from ..backends.base import Backend
-from ..tir import meaning, passes, signature
+from ..tir import bounds, meaning, passes, signature
 from ..tir.styles import check_runs_on_device
 from ..util.errors import BuildError
 from .corrections import Corrections
@@ -42,7 +42,10 @@ def lower(
     corrections = Corrections(target, backend.is_gpu, meaning.is_prepared(func))
     pipeline, finalize_host, finalize_device = tirx.get_tir_pipeline(pipeline_of(func))
     with target, tvm.transform.PassContext(config=config, disabled_pass=backend.replaced_passes(func)):
-        module = corrections.run(pipeline, tvm.IRModule(functions))
+        module = tvm.IRModule(functions)
+        if bounds.is_marked(func):
+            module = bounds.add_checks(module, target, backend.is_gpu)
+        module = corrections.run(pipeline, module)
         if device_suffix:
             module = passes.suffix_device_functions(module, device_suffix)
         host, devices = split_host_device_mods(backend.rewrite_host(module))

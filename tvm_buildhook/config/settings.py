@@ -29,7 +29,7 @@ def available_cpus() -> int:
 @dataclass(frozen=True)
 class Extra:
     name: str
-    setting: str
+    user: str  # what needs it, in a message
     package: str
     versions: str
 
@@ -40,19 +40,22 @@ class Extra:
     def check(self) -> None:
         if importlib.util.find_spec(self.package) is None:
             command = f'pip install "tvm-buildhook[{self.name}]"'
-            raise BuildError(f'the setting "{self.setting}" needs {self.package}: run `{command}`')
+            raise BuildError(f"{self.user} needs {self.package}: run `{command}`")
 
 
-_EXTRAS = (
-    Extra("cache", "cache-url", "obstore", ">=0.11"),
-    Extra("cluster", "cluster", "distributed", ">=2025.5"),
-)
+_EXTRAS = {
+    "cache_url": Extra("cache", 'the setting "cache-url"', "obstore", ">=0.11"),
+    "cluster": Extra("cluster", 'the setting "cluster"', "distributed", ">=2025.5"),
+}
 
 
 @dataclass(frozen=True)
 class Settings:
     platform: Platform = field(default_factory=host_platform)
     targets: tuple[str, ...] | None = None  # a subset of the declared ones
+    only: tuple[str, ...] = ()  # the names of the entries to build, if not all
+    checked: bool = False
+    verbose: bool = False
     jobs: int = field(default_factory=available_cpus)
     cache_dir: Path = field(default_factory=lambda: platformdirs.user_cache_path("tvm-buildhook", False))
     cache_size: int = 2 << 30
@@ -69,7 +72,7 @@ class Settings:
     @property
     def extras(self) -> list[Extra]:
         """List what these settings need installed."""
-        return [extra for extra in _EXTRAS if getattr(self, extra.setting.replace("-", "_"))]
+        return [extra for setting, extra in _EXTRAS.items() if getattr(self, setting)]
 
     def chosen_backends(self, module: ModuleConfig) -> tuple[Backend, ...]:
         return tuple(
@@ -77,8 +80,12 @@ class Settings:
         )
 
 
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
 def _targets(text: str) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in text.split(",") if name.strip())
+    names = _names(text)
     for name in names or [text]:
         if name not in BACKENDS:
             raise BuildError(unknown("target", name, BACKENDS))
@@ -124,6 +131,9 @@ def _scheduler(text: str) -> str:
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "platform": Platform.from_tag,
     "targets": _targets,
+    "only": _names,
+    "checked": _truth,
+    "verbose": _truth,
     "jobs": _jobs,
     "cache-dir": _folder,
     "cache-size": _size,
@@ -153,7 +163,7 @@ def read_settings(given: Mapping[str, str | list[str]], platform: Platform | Non
         where = f"-C {key}" if key in given else variable_of(key)
         text = given.get(key, os.environ.get(variable_of(key), ""))
         if isinstance(text, list):  # the key was repeated
-            text = ",".join(text) if key == "targets" else text[-1]
+            text = ",".join(text) if key in ("targets", "only") else text[-1]
         try:
             if text.strip():
                 values[key.replace("-", "_")] = parse(text.strip())

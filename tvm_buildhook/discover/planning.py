@@ -7,7 +7,7 @@ import hashlib
 import re
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tvm_ffi
@@ -15,16 +15,18 @@ from tvm import tirx
 
 from ..backends.base import TVM, Backend
 from ..plan import sizes
-from ..plan.entries import Entry, Unit, Variant
+from ..plan.entries import Entry, Profile, Unit, Variant
 from ..plan.request import Request
 from ..plan.signatures import Signature
+from ..tir import bounds
 from ..util.c_files import digests
 from ..util.cache import make_key
-from ..util.errors import BuildError, unknown
+from ..util.errors import BuildError, Failures, unknown
 from ..util.inputs import file_digest
 from ..util.names import ascii_name
 from ..util.versions import source_environment
 from . import routing
+from .operations import count_operations
 from .routing import Candidate, Choice
 from .signatures import parameter_names
 from .survey import Level, Survey
@@ -149,6 +151,8 @@ class Planner:
 
     def _can_share(self, level: Level, ours: Choice, theirs: Choice) -> bool:
         """TVM's own checks quote a kernel's parameters, so there the names must be the same too."""
+        if self._request.is_checked:  # ours quote them too, with their lines
+            return False
         if _fingerprint(ours.candidate) == _fingerprint(theirs.candidate):
             return True
         functions = (choice.candidate.definition.functions for choice in (ours, theirs))
@@ -156,8 +160,23 @@ class Planner:
             *functions, map_free_vars=True
         )
 
+    def _to_compile(self, candidate: Candidate, backend: Backend) -> Candidate:
+        """Give the kernel as a reference or a checked build has it."""
+        request, definition = self._request, candidate.definition
+        if request.purpose == "reference":
+            candidate = replace(candidate, keeps_loops=True)
+        if not request.is_checked or definition.foreign or bounds.is_proved(definition.functions):
+            return candidate
+        has_reporter = request.runtime.has_drivers and not backend.is_carried(request.platform)
+        if backend.is_gpu and not has_reporter:
+            return candidate
+        marked = bounds.mark(definition.functions, has_reporter)
+        # The CPU's schedule joins axes and drops buffers, and a fault must be told in the author's terms.
+        return replace(candidate, definition=replace(definition, func=marked), keeps_loops=not backend.is_gpu)
+
     def _unit(self, level: Level, choice: Choice, has_overloads: bool) -> Unit:
-        request, backend, candidate = self._request, self._backend(level, choice), choice.candidate
+        request, backend = self._request, self._backend(level, choice)
+        candidate = self._to_compile(choice.candidate, backend)
         is_checked = self._has_checked_arguments(level, choice)
         # Profilers show a device function's name, and TVM's runtime needs each to be unique.
         name = (
@@ -183,10 +202,21 @@ class Planner:
             target=backend.name,
             level=level.name,
             label=_label(candidate.name, choice.signature if has_overloads else None, level),
+            profile=None if request.purpose == "release" else _profile(choice, candidate.needs_schedule),
         )
         task = Task(unit, name, candidate, level, self._survey.database, is_checked, backend, device_key)
         self.tasks.setdefault(unit, task)
         return unit
+
+
+def _profile(choice: Choice, is_scheduled: bool) -> Profile:
+    candidate = choice.candidate
+    operations = (
+        None
+        if candidate.definition.foreign
+        else count_operations(candidate.definition.func, choice.signature)
+    )
+    return Profile(candidate.name, operations, None if is_scheduled else _fingerprint(candidate))
 
 
 def _label(name: str, signature: Signature | None, level: Level) -> str:
@@ -196,7 +226,6 @@ def _label(name: str, signature: Signature | None, level: Level) -> str:
 
 def _check_options(request: Request, entries: Mapping[str, Entry], defined: Mapping[str, object]) -> None:
     module = request.module
-    # With a subset of the targets, kernels() may not have given them all.
     tables: dict[str, Mapping[str, object]] = {
         "leading-axes": module.leading_axes,
         "read-only": module.read_only,
@@ -204,7 +233,7 @@ def _check_options(request: Request, entries: Mapping[str, Entry], defined: Mapp
     for backend in module.backends:
         tables |= {f"{backend.name}.{key}": table for key, table in backend.kernel_tables().items()}
     for key, table in tables.items():
-        for name in table.keys() - defined.keys() if request.backends == module.backends else ():
+        for name in table.keys() - defined.keys() if request.is_whole else ():
             raise BuildError(f"{module.name}: {key}: {unknown('kernel', name, defined)}")
     for name in module.leading_axes.keys() & entries.keys():
         signatures = [signature for signature, _ in entries[name].overloads]
@@ -216,7 +245,7 @@ def _check_options(request: Request, entries: Mapping[str, Entry], defined: Mapp
 
 
 def plan_entries(
-    request: Request, survey: Survey, planner: Planner, models: Sequence[Entry]
+    request: Request, survey: Survey, planner: Planner, models: Sequence[Entry], failures: Failures
 ) -> tuple[Entry, ...]:
     """Give the kernels' entries together with those of the models."""
     by_name: dict[str, dict[Level, list[Candidate]]] = {}
@@ -225,12 +254,15 @@ def plan_entries(
             by_name.setdefault(candidate.name, {}).setdefault(level, []).append(candidate)
     entries = {model.name: model for model in models}
     for name, rivals in sorted(by_name.items()):
-        if name in entries:
-            raise BuildError(f'{request.module.name}: "{name}" is both a kernel and a model: rename one')
-        routing.check_agreement(list(dict.fromkeys(c for group in rivals.values() for c in group)))
-        if entry := planner.entry(name, rivals):
-            entries[name] = entry
-    for backend in request.backends:
+        with failures.caught():
+            if name in entries:
+                raise BuildError(f'{request.module.name}: "{name}" is both a kernel and a model: rename one')
+            routing.check_agreement(list(dict.fromkeys(c for group in rivals.values() for c in group)))
+            if entry := planner.entry(name, rivals):
+                entries[name] = entry
+    if failures.messages:  # and what follows would only be their echo
+        return tuple(entries.values())
+    for backend in request.backends if request.has_all_entries else ():
         if not any(backend.name in entry.targets for entry in entries.values()):
             why = (
                 "none of its kernels suits it"

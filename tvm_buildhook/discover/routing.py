@@ -20,6 +20,7 @@ from ..util.errors import BuildError
 from . import overlap
 from .accesses import Accesses, find_accesses, find_llvm_files
 from .definitions import Definition
+from .places import Place, place_of
 from .signatures import kind_of, signature_of, with_leading_axes
 
 
@@ -28,10 +29,15 @@ class Candidate:
     source: str  # as shown to the user
     definition: Definition
     module: ModuleConfig
+    keeps_loops: bool = False  # it is compiled as written, whatever the module says
 
     @property
     def name(self) -> str:
         return self.definition.name
+
+    @property
+    def place(self) -> Place:
+        return place_of(self.definition.func, self.name, self.source)
 
     @functools.cached_property
     def style(self) -> Style:
@@ -44,7 +50,8 @@ class Candidate:
 
     @property
     def needs_schedule(self) -> bool:
-        return self.style in (Style.UNSCHEDULED, Style.NEARLY_UNSCHEDULED) and self.module.schedule == "auto"
+        is_wanted = self.module.schedule == "auto" and not self.keeps_loops
+        return is_wanted and self.style in (Style.UNSCHEDULED, Style.NEARLY_UNSCHEDULED)
 
     @functools.cached_property
     def accesses(self) -> Accesses:
@@ -113,7 +120,7 @@ def no_target_error(candidate: Candidate) -> BuildError:
     }[candidate.style]
     module = candidate.module
     return BuildError(
-        f"{candidate.source}: no target of {module.name} ({', '.join(module.targets)}) can take the kernel "
+        f"{candidate.place}: no target of {module.name} ({', '.join(module.targets)}) can take the kernel "
         f'"{candidate.name}", which {candidate.style.value}: {fix}'
     )
 

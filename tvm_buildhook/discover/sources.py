@@ -15,7 +15,7 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from ..util.errors import BuildError, describe
+from ..util.errors import BuildError, Failures, describe, is_verbose
 from ..util.files import relative_name
 from .tracking import Tracker
 
@@ -44,6 +44,31 @@ class _Loader(SourceFileLoader):
 def _folders_of(source: Path) -> tuple[Path, Path]:
     """A linked file may have neighbours at either end."""
     return source.parent, source.resolve().parent
+
+
+def _later_errors(module: ModuleType, error: Exception) -> Iterator[Exception]:
+    """Go on with a source after a definition that failed, and pass over all that depends on that."""
+    frames = traceback.walk_tb(error.__traceback__)
+    if (line := next((line for frame, line in frames if frame.f_globals is vars(module)), None)) is None:
+        return
+    file = str(module.__file__)
+    body, broken = ast.parse(Path(file).read_bytes(), file).body, set[str]()
+    futures = [stmt for stmt in body if getattr(stmt, "module", None) == "__future__"]
+    for at, stmt in enumerate(stmt for stmt in body if (stmt.end_lineno or 0) >= line):
+        if at and broken.isdisjoint(node.id for node in ast.walk(stmt) if isinstance(node, ast.Name)):
+            try:
+                exec(compile(ast.Module([*futures, stmt], []), file, "exec", dont_inherit=True), vars(module))
+                continue
+            except Exception as later:
+                yield later
+        if isinstance(stmt, ast.FunctionDef | ast.ClassDef):
+            broken.add(stmt.name)
+        elif isinstance(stmt, ast.Assign):
+            broken.update(
+                n.id for target in stmt.targets for n in ast.walk(target) if isinstance(n, ast.Name)
+            )
+        else:
+            return
 
 
 class Sources:
@@ -99,12 +124,14 @@ class Sources:
         sys.path[:0] = nearby
         sys.modules.update(modules)
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        arguments, sys.argv = sys.argv, [relative_name(source, self._tracker.root)]
         try:
             yield
         except (Exception, SystemExit) as error:
             with self._tracker.paused():
                 raise BuildError(self._report(error, source)) from None
         finally:
+            sys.argv = arguments
             sys.meta_path.remove(self)
             modules.update({name: sys.modules.pop(name) for name in self._found if name in sys.modules})
             nearby[:] = [entry for entry in sys.path if entry in nearby or entry not in self._own_path]
@@ -132,8 +159,15 @@ class Sources:
                 self._found.add(alias)
                 self._tracker.note_own_name(alias)
             self._found.add(package.__name__)
-            loader.exec_module(module)
-            return module
+            failures = Failures()
+            try:
+                loader.exec_module(module)
+            except Exception as error:
+                errors = [error, *_later_errors(module, error)]
+                with self._tracker.paused():
+                    failures.messages += [self._report(each, source) for each in errors]
+        failures.report()
+        return module
 
     def _report(self, error: BaseException, source: Path) -> str:
         root = self._tracker.root
@@ -150,7 +184,7 @@ class Sources:
             places.append((error.filename, error.lineno, (error.text or "").strip()))
         text = describe(error)
         if pointer := _SCRIPT_ERROR.fullmatch(text):
-            text = pointer[1]
+            text = text if is_verbose.get() else pointer[1]
             places.append(
                 (pointer[2], int(pointer[3]), linecache.getline(pointer[2], int(pointer[3])).strip())
             )

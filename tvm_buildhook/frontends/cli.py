@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from ..util import resources
 from ..util.errors import BuildError, reported
+from ..util.platforms import Platform, host_platform
+
+if TYPE_CHECKING:
+    from ..config.settings import Settings
+    from ..trials.project import Project
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
 def _settings(pairs: Sequence[str]) -> dict[str, str | list[str]]:
@@ -24,12 +34,57 @@ def _settings(pairs: Sequence[str]) -> dict[str, str | list[str]]:
     return given
 
 
+def _project(options: argparse.Namespace, platform: Platform | None = None) -> tuple[Path, Settings]:
+    """Read `[DIR] [NAME...]`. A first word that could be a name is one, unless it is a project's folder."""
+    from ..config.settings import read_settings
+
+    root, names = Path(), options.words
+    if names and (
+        not names[0].isidentifier()
+        or any(Path(names[0], file).is_file() for file in _PROJECT_FILES)
+        or not any(map(Path.is_file, map(Path, _PROJECT_FILES)))
+    ):
+        root, names = Path(names[0]), names[1:]
+    given = _settings([*options.settings, *(f"only={name}" for name in names)])
+    return root.resolve(), read_settings(given, platform)
+
+
+def _sizes(texts: Sequence[str]) -> dict[str, Any]:
+    sizes: dict[str, Any] = {}
+    for pair in (pair for text in texts for pair in text.split(",")):
+        if not (match := re.fullmatch(r" *(\w+) *= *(\d+) *", pair)):
+            raise BuildError(f'--size {pair}: write it as a name and a whole number, like "n=1024"')
+        sizes[match[1]] = int(match[2])
+    return sizes
+
+
+def _open(options: argparse.Namespace) -> AbstractContextManager[Project]:
+    from ..trials.project import open_project
+
+    return open_project(*_project(options, host_platform()), options.devices)
+
+
+def _bench(options: argparse.Namespace) -> int:
+    from ..trials import bench
+
+    sizes, records = _sizes(options.sizes), list[Any]()
+    with _open(options) as project:
+        for record in bench.bench(project, sizes):
+            if not options.json:
+                print(*[bench.HEADING] * (not records), *bench.lines_of(record), sep="\n", flush=True)
+            records.append(record)
+        for note in project.notes:
+            project.progress.say(f"not timed: {note}")
+    if options.json:
+        print(json.dumps(records, indent=2))
+    return int(all("error" in record for record in records))
+
+
 def _build(options: argparse.Namespace) -> None:
     from ..config.modules import load_project
-    from ..config.settings import read_settings
     from ..pipeline import build_modules
 
-    root, settings = options.folder.resolve(), read_settings(_settings(options.settings))
+    root, settings = _project(options)
     modules = load_project(root)
     output = (options.output or root / "build" / "modules").absolute()
     nearest = next(folder for folder in (output, *output.parents) if folder.is_dir())
@@ -112,10 +167,29 @@ def _parser() -> argparse.ArgumentParser:
         return subparser
 
     def add_settings(subparser: argparse.ArgumentParser) -> None:
-        text = "a setting, such as platform, targets, jobs, cache-dir, cache-url or cluster"
+        text = "a setting, such as targets, checked, verbose, jobs, platform or cache-dir"
         subparser.add_argument(
             "-C", dest="settings", metavar="KEY=VALUE", action="append", default=[], help=text
         )
+
+    def project_command(name: str, run: object, text: str) -> argparse.ArgumentParser:
+        subparser = command(name, run, text)
+        subparser.usage = "%(prog)s [DIR] [options] [NAME...]"
+        words = "the project, by default this folder; and its kernels or models, by default all"
+        subparser.add_argument("words", metavar="DIR, NAME", nargs="*", help=words)
+        add_settings(subparser)
+        return subparser
+
+    def trial_command(name: str, run: object, text: str) -> argparse.ArgumentParser:
+        subparser = project_command(name, run, text)
+        for option, metavar, words in (
+            ("device", "D", "a target, a target with a device's number (as in T:1), or a CPU level"),
+            ("size", "NAME=N", "the value of a size, or of an integer argument"),
+        ):
+            subparser.add_argument(
+                f"--{option}", dest=f"{option}s", metavar=metavar, action="append", default=[], help=words
+            )
+        return subparser
 
     init = command("init", _init, "Write a new project that builds.")
     init.add_argument("folder", metavar="DIR", type=Path)
@@ -125,10 +199,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     init.add_argument("--cmake", action="store_true", help="build with CMake and scikit-build-core")
 
-    build = command("build", _build, "Build a project's modules without making a wheel.")
-    build.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(), help="the project")
+    build = project_command("build", _build, "Build a project's modules without making a wheel.")
     build.add_argument("-o", "--output", metavar="OUT", type=Path, help="default: DIR/build/modules")
-    add_settings(build)
+
+    bench = trial_command("bench", _bench, "Time each kernel and model, on each device found.")
+    bench.add_argument("--json", action="store_true", help="print JSON")
 
     embed = command("embed", _embed, "Write an object file that holds a file's bytes as __tvm_dev_mblob.")
     embed.add_argument("file", metavar="FILE", type=Path)
@@ -154,9 +229,12 @@ def _parser() -> argparse.ArgumentParser:
 
 @reported
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if rest and ("words" not in options or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.words = [*getattr(options, "words", ()), *rest]  # argparse takes none that follow an option
     try:
-        options.run(options)
+        return options.run(options) or 0
     except KeyboardInterrupt:
         return 130
-    return 0

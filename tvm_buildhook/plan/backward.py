@@ -57,7 +57,7 @@ def bind_backward_kernels(request: Request, entries: Sequence[Entry]) -> dict[st
     for forward, backward in module.backward.items():
         where = f"{module.name}: backward.{forward}"
         if missing := [name for name in (forward, backward) if name not in by_name]:
-            if request.backends == module.backends:  # a subset of the targets may lack a kernel
+            if request.is_whole:
                 raise BuildError(f"{where}: {unknown('kernel', missing[0], by_name)}")
             continue
         try:

@@ -8,7 +8,17 @@ from dataclasses import dataclass, field
 
 from ..util.inputs import Inputs
 from .signatures import Parameter, Signature, merge
+from .sizes import Size
 from .steps import Program
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `check` and `bench` know of a unit."""
+
+    name: str
+    operations: Size | None  # of arithmetic in a call, in terms of its arguments, if they can be counted
+    as_written: str | None  # a digest of the kernel, unless the unit has a schedule of ours
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class Unit:
     target: str
     level: str
     label: str = field(compare=False)  # for messages, after the first kernel that uses it
+    profile: Profile | None = field(default=None, compare=False)  # a release has none
 
     def function_symbol(self, prefix: str) -> str:
         return f"{prefix}tbh_unit_{self.identifier}"
@@ -107,6 +118,7 @@ class Plan:
     arrays: tuple[Array, ...]
     inputs: Inputs
     notes: tuple[str, ...]  # for the summary
+    names: tuple[str, ...] = ()  # of all that the sources offer, also what the build leaves out
 
     @property
     def units(self) -> list[Unit]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from ..backends import find_runtime
 from ..backends.base import TVM, Backend, Runtime
@@ -12,6 +13,10 @@ from ..config.modules import ModuleConfig
 from ..util.c_files import CFiles
 from ..util.cache import Cache
 from ..util.platforms import Platform
+
+# A "trial" is the code that would ship, for `check`, `bench` and `tune` to run on this machine. A "reference"
+# has each kernel as it is written, without our schedules.
+Purpose = Literal["release", "trial", "reference"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,23 @@ class Request:
     c_files: CFiles = field(default_factory=CFiles)
     environment: Environment | None = None  # of the module's compiler
     device_cache: Cache | None = None  # for what builds for other platforms can use too
+    only: tuple[str, ...] = ()  # the names of the entries to build, if not all. Some may be other modules'.
+    purpose: Purpose = "release"
+    is_checked: bool = False
+    is_verbose: bool = False
+
+    @property
+    def has_all_entries(self) -> bool:
+        """Say whether every entry that the chosen targets can take is wanted."""
+        return not self.only and self.purpose == "release"
+
+    @property
+    def is_whole(self) -> bool:
+        """Say whether nothing is left out, so that a name which the build does not meet is a mistake."""
+        return self.has_all_entries and self.backends == self.module.backends
+
+    def wants(self, name: str) -> bool:
+        return not self.only or name in self.only
 
     @property
     def runtime(self) -> Runtime:

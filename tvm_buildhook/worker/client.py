@@ -16,6 +16,7 @@ from ..plan.contents import CompiledModule
 from ..plan.request import Request
 from ..util import model_files
 from ..util.cache import make_key
+from ..util.errors import Failures
 from ..util.files import relative_name
 from ..util.inputs import Inputs, file_digest
 from ..util.progress import Progress
@@ -32,7 +33,7 @@ Listener = Callable[[Job, object], object]
 
 def _run_worker(jobs: Sequence[Job], progress: Progress, listen: Listener) -> list[Any]:
     check_tvm()
-    status, failure, results = "starting", None, list[Any]()
+    status, results, faults = "starting", list[Any](), list[Crashed | Exception]()
     progress.status("loading TVM")
     worker = Process("serve_jobs")
     try:
@@ -43,26 +44,40 @@ def _run_worker(jobs: Sequence[Job], progress: Progress, listen: Listener) -> li
             elif isinstance(message, Finished):
                 results.append(message.result)
             elif isinstance(message, Crashed | Exception):
-                failure = failure or message  # the first one is the cause
+                faults.append(message)
             elif (answer := listen(jobs[len(results)], message)) is not None:
                 worker.send(answer)
     finally:
         exit_code, output = worker.close()
     progress.clear()
-    if failure is None and len(results) < len(jobs):
-        failure = Crashed(exit_code)
-    if isinstance(failure, Crashed):
-        raise crash_error(failure.exit_code, failure.during or status, output)
-    sys.stderr.write(output)  # what the sources printed
-    if isinstance(failure, Exception):
-        raise failure
+    if not faults and len(results) < len(jobs):
+        faults.append(Crashed(exit_code))
+    bugs = [fault for fault in faults if isinstance(fault, RuntimeError)]
+    if bugs or not any(isinstance(fault, Crashed) for fault in faults):
+        sys.stderr.write(output)  # what the sources printed
+    if bugs:
+        raise bugs[0]
+    failures = Failures()
+    for fault in faults:
+        failures.messages.append(
+            str(
+                crash_error(fault.exit_code, fault.during or status, output)
+                if isinstance(fault, Crashed)
+                else fault
+            )
+        )
+    failures.report()
     return results
 
 
 def run_jobs(jobs: Sequence[Job], progress: Progress, listen: Listener = lambda *_: None) -> list[Any]:
     """Give each job's result. Each gets a process to itself: a fork of one worker, where there is fork."""
-    batches = [jobs] if hasattr(os, "fork") else [[job] for job in jobs]
-    return [result for batch in batches if batch for result in _run_worker(batch, progress, listen)]
+    results, failures = [], Failures()
+    for batch in filter(None, [jobs] if hasattr(os, "fork") else [[job] for job in jobs]):
+        with failures.caught():
+            results += _run_worker(batch, progress, listen)
+    failures.report()
+    return results
 
 
 def _plan_key(request: Request) -> str:
@@ -72,7 +87,7 @@ def _plan_key(request: Request) -> str:
     ]
     tools = [backend.tool_versions(request.platform) for backend in request.backends]
     tools.append(model_files.tool_versions(request.model_files))
-    settings = request.code_settings, source_environment()
+    settings = request.code_settings, request.only, request.purpose, request.is_checked, source_environment()
     return make_key("plan", request.module, files, request.backends, tools, settings)
 
 

@@ -10,19 +10,17 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import IO, Any, TypeVar
-
-from ..util.errors import BuildError
 
 T = TypeVar("T")
 
 
-class ChildDied(Exception):
-    def __init__(self, label: str, exit_code: int) -> None:
-        self.label = label
-        self.exit_code = exit_code
+@dataclass(frozen=True)
+class Died:
+    exit_code: int
 
 
 def end_with_the_build(pipe: int) -> IO[bytes]:
@@ -74,36 +72,36 @@ def _serve(function: Callable[[int], object], pipe: Connection, inherited: list[
             return
         try:
             pipe.send(function(index))
-        except BuildError as error:
-            pipe.send(BuildError(str(error)))
         except Exception:
             pipe.send(RuntimeError(traceback.format_exc()))
 
 
-def map_forked(function: Callable[[int], T], labels: Sequence[str], jobs: int) -> Iterator[T]:
-    """Yield `function(index)` for the index of each label, as they finish."""
-    count = len(labels)
+def map_forked(function: Callable[[int], T], count: int, jobs: int) -> Iterator[tuple[int, T | Died]]:
+    """Yield each index below `count` with `function(index)`, as they finish."""
     if not hasattr(os, "fork"):
-        yield from map(function, range(count))
+        yield from enumerate(map(function, range(count)))
         return
     context = multiprocessing.get_context("fork")
     children: dict[Any, Any] = {}
     running: dict[Any, int] = {}
     waiting = iter(range(count))
 
-    def feed(pipe: Any) -> None:
-        if (index := next(waiting, None)) is not None:
-            running[pipe] = index
-            pipe.send(index)
+    def feed(pipe: Any = None) -> None:
+        """Give the next index to that child, or to a new one."""
+        if (index := next(waiting, None)) is None:
+            return
+        if pipe is None:
+            pipe, theirs = context.Pipe()
+            child = context.Process(target=_serve, args=(function, theirs, [*children, pipe]))
+            child.start()
+            children[pipe] = child
+            theirs.close()
+        running[pipe] = index
+        pipe.send(index)
 
     try:
-        for _ in range(min(jobs, count)):
-            ours, theirs = context.Pipe()
-            child = context.Process(target=_serve, args=(function, theirs, [*children, ours]))
-            child.start()
-            children[ours] = child
-            theirs.close()
-            feed(ours)
+        for _ in range(jobs):
+            feed()
         while running:
             pipe: Any = wait(running)[0]
             index = running.pop(pipe)
@@ -111,11 +109,11 @@ def map_forked(function: Callable[[int], T], labels: Sequence[str], jobs: int) -
                 result = pipe.recv()
             except (EOFError, OSError):
                 children[pipe].join()
-                raise ChildDied(labels[index], children[pipe].exitcode) from None
-            if isinstance(result, Exception):
+                result, pipe = Died(children[pipe].exitcode), None
+            if isinstance(result, RuntimeError):
                 raise result
             feed(pipe)
-            yield result
+            yield index, result
     finally:
         for child in children.values():
             child.kill()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,19 @@ from ..backends.base import TVM
 from ..blob.constants import DTYPES
 from ..codegen.compiling import compile_task
 from ..discover.definitions import Data
-from ..discover.notes import routing_notes
+from ..discover.notes import bounds_notes, routing_notes
+from ..discover.places import Place
 from ..discover.planning import Planner, Task, plan_entries
+from ..discover.selection import select
 from ..discover.survey import Survey, survey_module
 from ..graph.models import Models
-from ..plan.entries import Array, Plan, Unit
+from ..plan.entries import Array, Outcome, Plan, Unit
 from ..plan.request import Request
-from ..util.errors import BuildError
+from ..util.errors import BuildError, Failures
 from ..util.inputs import Inputs
 from .channel import Link
-from .forks import map_forked
-from .messages import Compile, Compiled, FindInputs, Idle, Packed, Planned, Staying
+from .forks import Died, map_forked
+from .messages import Compile, Compiled, Crashed, FindInputs, Idle, Packed, Planned, Staying
 from .parcels import CannotTravel, pack
 
 
@@ -47,20 +50,30 @@ def _store_arrays(job: Compile, data: Iterable[Data]) -> tuple[Array, ...]:
 
 
 def _compile(job: Compile, link: Link) -> None:
-    request = job.request
-    survey = survey_module(request, link.announce)
-    planner, models = Planner(request, survey), Models(request, survey)
-    entries = plan_entries(request, survey, planner, models.plan(planner, job.files.put, link.announce))
+    """Whatever has no fault is still compiled, so that one build finds them all."""
+    request, failures = job.request, Failures()
+    survey, names = select(request, survey_module(request, link.announce))
+    planner, models, model_entries = Planner(request, survey), Models(request, survey), []
+    with failures.caught():
+        model_entries = models.plan(planner, job.files.put, link.announce)
+    entries = plan_entries(request, survey, planner, model_entries, failures)
     arrays = (*_store_arrays(job, survey.data), *models.weights)
     notes = (*routing_notes(survey, [entry for entry in entries if not entry.is_model]), *models.notes)
-    plan, tasks = Plan(entries, arrays, models.inputs, notes), planner.tasks
+    inputs = replace(models.inputs, untracked="it has faults") if failures.messages else models.inputs
+    plan, tasks = (
+        Plan(entries, arrays, inputs, (*notes, *bounds_notes(request, survey)), names),
+        planner.tasks,
+    )
     wanted = link.ask(Planned(plan, not (survey.has_hooks and plan.inputs.untracked)))
     link.announce(f"compiling {request.module.name}")
     if job.has_cluster:
         wanted = [unit for unit in wanted if not _send_away(tasks[unit], request, survey, link)]
-    required = plan.required_units
+    required, causes = plan.required_units, dict[Unit, str | Died]()
     for units in itertools.chain([wanted], iter(lambda: link.ask(Idle()), [])):
-        _compile_here([tasks[unit] for unit in units], required, job, link)
+        causes |= _compile_here([tasks[unit] for unit in units], required, job, link)
+    for fault in _faults([(task, causes[unit]) for unit, task in tasks.items() if unit in causes]):
+        link.send(fault)
+    failures.report()
 
 
 def _send_away(task: Task, request: Request, survey: Survey, link: Link) -> bool:
@@ -74,17 +87,44 @@ def _send_away(task: Task, request: Request, survey: Survey, link: Link) -> bool
     return True
 
 
-def _compile_here(tasks: Sequence[Task], required: Collection[Unit], job: Compile, link: Link) -> None:
-    labels = [f"compiling {task.unit.label}" for task in tasks]
+def _compile_here(
+    tasks: Sequence[Task], required: Collection[Unit], job: Compile, link: Link
+) -> dict[Unit, str | Died]:
+    """Give why each unit failed that the build cannot do without."""
 
-    def compile_one(index: int) -> Compiled:
+    def compile_one(index: int) -> Outcome | str:
         task = tasks[index]
         if not hasattr(os, "fork"):
-            link.announce(labels[index])
-        return Compiled(task.unit, compile_task(task, job.request, is_optional=task.unit not in required))
+            link.announce(f"compiling {task.unit.label}")
+        try:
+            outcome = compile_task(task, job.request, is_optional=True)
+        except BuildError as error:
+            return str(error).removeprefix(f"{task.candidate.source}: cannot compile {task.unit.label}: ")
+        if not outcome.code and task.unit in required:
+            return outcome.note
+        return replace(outcome, is_lasting=False) if outcome.note and job.request.is_verbose else outcome
 
-    for compiled in map_forked(compile_one, labels, job.processes):
-        link.send(compiled)
+    causes = {}
+    for index, result in map_forked(compile_one, len(tasks), job.processes):
+        if isinstance(result, Outcome):
+            link.send(Compiled(tasks[index].unit, result))
+        else:
+            causes[tasks[index].unit] = result
+    return causes
+
+
+def _faults(failed: Sequence[tuple[Task, str | Died]]) -> Iterator[BuildError | Crashed]:
+    """Give one for each kernel and cause, however many levels it fails for."""
+    groups: dict[tuple[Place, str, str | Died], list[Task]] = {}
+    for task, cause in failed:
+        kernel = task.unit.label.rpartition(" for ")[0]
+        groups.setdefault((task.candidate.place, kernel, cause), []).append(task)
+    for (place, kernel, cause), tasks in groups.items():
+        what = f"{kernel} for {', '.join(task.unit.label.rpartition(' for ')[2] for task in tasks)}"
+        if isinstance(cause, Died):
+            yield Crashed(cause.exit_code, f"compiling {what}, from {place}{place.quote}")
+        else:
+            yield BuildError(f"{place}: cannot compile {what}: {cause}{place.quote}")
 
 
 HANDLERS: dict[type, Callable[[Any, Link], object]] = {FindInputs: _find_inputs, Compile: _compile}

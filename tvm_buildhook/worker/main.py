@@ -11,10 +11,10 @@ import traceback
 from collections.abc import Sequence
 
 from ..plan.request import Request
-from ..util.errors import BuildError
+from ..util.errors import BuildError, is_verbose
 from . import channel
 from .channel import Link
-from .forks import ChildDied, end_with_the_build, run_forked
+from .forks import end_with_the_build, run_forked
 from .messages import Crashed, Finished, Job, RemoteError
 
 _SUCCESS = 77  # a source that ends the process is likely to give 0 or 1, and must not pass for a success
@@ -59,17 +59,17 @@ def serve_jobs() -> None:
         from .jobs import HANDLERS
 
         os.chdir(job.request.root)
+        is_verbose.set(job.request.is_verbose)
+        result = None
         try:
-            send(Finished(HANDLERS[type(job)](job, link)))
+            result = HANDLERS[type(job)](job, link)
         except BuildError as error:
             send(BuildError(str(error)))
-        except ChildDied as death:
-            send(Crashed(death.exit_code, death.label))
         except Exception:
             send(RuntimeError(f"the compiling process failed:\n{traceback.format_exc()}"))
-        else:
-            return _SUCCESS
-        return 1
+            return 1
+        send(Finished(result))
+        return _SUCCESS
 
     _import_tvm(_may_need_ml_dtypes([job.request for job in jobs]))
     for job in jobs:
@@ -80,9 +80,17 @@ def serve_jobs() -> None:
 
 
 def serve_calls() -> None:
-    """Work for one thread of a cluster's worker."""
+    """Work for one thread of a cluster's worker, or for a sandbox that needs TVM."""
     link = _connect()
     _import_tvm(needs_ml_dtypes=True)
+    _make_calls(link)
+
+
+def serve_plain_calls() -> None:
+    _make_calls(_connect())
+
+
+def _make_calls(link: Link) -> None:
     for call in link.messages:
         try:
             link.send(Finished(pickle.loads(call)()))

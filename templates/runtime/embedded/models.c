@@ -70,6 +70,24 @@ static int make_tensor(Frame* frame, const TbhStep* step) {
   return tensor->data = frame->storages[step->storage].data, 0;
 }
 
+/* For `bench`: the function that this thread's models call before each unit, with its arguments and its number, and
+ * after it with nothing. */
+static TBH_THREAD_LOCAL TVMFFIObjectHandle observer;
+
+static int set_observer(const TVMFFIAny* function) {
+  if (observer) TVMFFIObjectDecRef(observer);
+  observer = function->type_index == kTVMFFIFunction ? function->v_obj : NULL;
+  return observer ? TVMFFIObjectIncRef(observer) : 0;
+}
+
+static int run_observed(Frame* frame, const TbhStep* step) {
+  TVMFFIAny nothing = {0};
+  set_number(&frame->operands[step->num_sizes], step->other);
+  if (TVMFFIFunctionCall(observer, frame->operands, step->num_sizes + 1, &nothing) != 0) return -1;
+  int status = frame->model->units[step->other](NULL, frame->operands, step->num_sizes, &nothing);
+  return status ? status : TVMFFIFunctionCall(observer, NULL, 0, &nothing);
+}
+
 /* Each of the step's sizes is an argument of the unit `other`: a slot as it is, or else a number. */
 static int run_unit(Frame* frame, const TbhStep* step) {
   for (int32_t i = 0; i < step->num_sizes; ++i) {
@@ -80,6 +98,7 @@ static int run_unit(Frame* frame, const TbhStep* step) {
       return -1;
     }
   }
+  if (observer) return run_observed(frame, step);
   TVMFFIAny nothing = {0};
   return frame->model->units[step->other](NULL, frame->operands, step->num_sizes, &nothing);
 }
@@ -177,7 +196,7 @@ static int run_step(Frame* frame, const TbhStep* step, int32_t* next) {
 TBH_PACKED(tbh_run_model) {
   const Call* call = self;
   const TbhModel* model = call->variant->model;
-  size_t count = (size_t)model->num_slots, values = count + (size_t)model->most_sizes, axes = (size_t)model->most_axes;
+  size_t count = (size_t)model->num_slots, values = count + (size_t)model->most_sizes + 1, axes = (size_t)model->most_axes;
   TVMFFIAny* slots = calloc(1, values * sizeof(TVMFFIAny) + count * (axes * sizeof(int64_t) + sizeof(DLTensor)) +
                                    (size_t)model->num_storages * sizeof(Storage));
   if (!slots) return raise_no_memory();

@@ -63,6 +63,7 @@ static int serve_request(const TVMFFIAny* args, int32_t num_args, TVMFFIAny* res
   if (IS_REQUEST("is_embedded", 0)) return return_integer(kTVMFFIBool, true, result);
   if (IS_REQUEST("threads", 0)) return return_integer(kTVMFFIInt, tbh_thread_count(), result);
   if (IS_REQUEST("set_threads", 1)) return set_threads(&args[1]);
+  if (IS_REQUEST("observe_steps", 1)) return set_observer(&args[1]);
   if (IS_REQUEST("trim", 0)) return release_all_idle();
   if (IS_REQUEST("device_count", 1)) return return_device_count(args[1].v_int64, result);
   if (IS_REQUEST("describe", 2)) return return_description(device_in(args + 1), result);

@@ -1,0 +1,199 @@
+"""Makes seeded arguments for a signature."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ..plan.signatures import Parameter, Signature
+from ..plan.sizes import UNKNOWN, variables
+from ..util.errors import BuildError, unknown
+from .replay import dtype_named
+from .sizes import Sizes, evaluate, names_in, shapes_at, text_of
+
+Arguments = dict[str, Any]
+# Nothing says which integers are indices, or of what. So each kind is tried until a kernel takes one.
+Integers = Literal["wide", "indices", "bits", "ones", "zeros"]
+
+
+@dataclass(frozen=True)
+class Style:
+    integers: Integers = "wide"
+    is_positive: bool = False  # its floats are, as a root or a logarithm needs
+
+
+def obstacle(signature: Signature) -> str | None:
+    """Say why no arguments can be made for it."""
+    for p in signature.parameters:
+        if p.kind == "opaque" or p.dtype.lanes > 1 or p.dtype.bits % 8:
+            return f"no value can be made for '{p.name}', a {p.type_text}"
+        if any(UNKNOWN in variables(size) for size in p.shape):
+            return f"the shape of '{p.name}' is not known"
+    return None
+
+
+def has_integers(signature: Signature) -> bool:
+    sizes = names_in(signature)
+    return any(
+        p.dtype.python_type == "int" and p.role != "output" and p.name not in sizes
+        for p in signature.parameters
+    )
+
+
+def styles(signature: Signature) -> list[Style]:
+    kinds: Sequence[Integers] = ("wide", "indices", "bits", "ones", "zeros")
+    return list(map(Style, kinds if has_integers(signature) else kinds[:1]))
+
+
+def _integers(
+    p: Parameter, shape: tuple[int, ...], kind: Integers, bound: int, rng: Any, is_model: bool
+) -> Any:
+    if kind in ("ones", "zeros"):
+        return np.full(shape, kind == "ones")
+    if kind == "bits" or (is_model and re.search("mask|type|segment", p.name)):
+        bits = rng.integers(2, size=shape)
+        bits[..., :1] = 1  # a row with nothing in it is rarely meant
+        return bits
+    is_packed = p.kind == "tensor" and (p.dtype.bits < 32 or (p.dtype.name == "uint32" and kind == "wide"))
+    if is_packed:
+        return rng.integers((limits := np.iinfo(p.dtype.name)).min, limits.max, shape, endpoint=True)
+    if kind == "indices":  # as few repeats as can be, since a scatter may take those in any order
+        return (rng.permutation(max(math.prod(shape), bound))[: math.prod(shape)] % bound).reshape(shape)
+    is_signed = p.dtype.name.startswith("int") and p.kind == "tensor" and not is_model
+    return rng.integers(1, 100 if p.kind == "tensor" else 5, shape) * rng.choice(
+        [1, -1 if is_signed else 1], shape
+    )
+
+
+def _ask(function: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
+    """Call an author's function with what its parameters name."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return function(**offered)
+    for p in (p for p in parameters if p.name not in offered and p.default is p.empty):
+        raise BuildError(f"inputs: {unknown('parameter', p.name, offered)}")
+    return function(**{p.name: offered[p.name] for p in parameters if p.name in offered})
+
+
+def by_name(signature: Signature, given: Mapping[str, Any] | Sequence[Any]) -> Arguments:
+    """Take an author's arguments. An array keeps its dtype, and a list gets the parameter's."""
+    parameters = {p.name: p for p in signature.parameters}
+    if not isinstance(given, Mapping):
+        if not isinstance(given, tuple | list) or len(given) > len(parameters):
+            raise BuildError(
+                f"inputs: a case must be a dict or a tuple of arguments, from {', '.join(parameters)}"
+            )
+        given = dict(zip(parameters, given, strict=False))
+    for name in given.keys() - parameters.keys():
+        raise BuildError(f"inputs: {unknown('parameter', name, parameters)}")
+
+    def taken(p: Parameter, value: Any) -> Any:
+        array = np.asarray(
+            value, None if hasattr(value, "dtype") or p.kind != "tensor" else dtype_named(p.dtype.name)
+        )
+        return array if p.kind == "tensor" else array.item()
+
+    return {name: taken(parameters[name], value) for name, value in given.items() if value is not None}
+
+
+def _shape_of(p: Parameter, value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    count = value.ndim - len(p.shape) + 1
+    return (math.prod(value.shape[:count]), *value.shape[count:]) if p.has_leading_axes else value.shape
+
+
+def shapes_of(signature: Signature, arguments: Arguments) -> list[Any]:
+    """Give each tensor's shape, with its leading axes as one, and each scalar's value."""
+    return [_shape_of(p, arguments.get(p.name)) for p in signature.parameters]
+
+
+def sizes_of(signature: Signature, arguments: Arguments) -> Sizes | None:
+    """Give the sizes that some arguments determine, or None if they do not fit the signature."""
+    shapes, parameters = shapes_of(signature, arguments), signature.parameters
+    tensors = [at for at, p in enumerate(parameters) if p.kind == "tensor" and p.name in arguments]
+    for at in tensors:
+        if (arguments[parameters[at].name].dtype.name, len(shapes[at])) != (
+            parameters[at].dtype.name,
+            len(parameters[at].shape),
+        ):
+            return None
+    found = signature.solve([at for at, p in enumerate(parameters) if p.name in arguments])
+    values = {name: evaluate(found[name], shapes) or 0 for name in names_in(signature) if name in found}
+    wanted = shapes_at(signature, values)
+    return (
+        values
+        if all(a in (b, -1) for at in tensors for a, b in zip(wanted[at], shapes[at], strict=True))
+        else None
+    )
+
+
+@dataclass(frozen=True)
+class Maker:
+    """The same seed, sizes and style always give the same arguments."""
+
+    signature: Signature
+    is_model: bool
+    seed: int = 0
+    scalars: Mapping[str, Any] | None = None
+    adjust: Callable[..., Any] | None = None  # an author's function, which gives some of the arguments
+    kept: frozenset[str] | None = (
+        None  # the written tensors whose first values matter; default: the in-out ones
+    )
+
+    def _random(self, values: Sizes, style: Style, rng: Any, leading: Any) -> Iterator[tuple[str, Any]]:
+        shapes = shapes_at(self.signature, values)
+        bound = min([n for shape in shapes if isinstance(shape, tuple) for n in shape if n > 1] or [1])
+        for p, shape in zip(self.signature.parameters, shapes, strict=True):
+            if p.depends_on_data or isinstance(shape, int):
+                yield p.name, None if p.depends_on_data else shape
+                continue
+            shape, dtype = shape or (), dtype_named(p.dtype.name)
+            if min(shape, default=0) < 0:
+                raise BuildError(f"with {text_of(values)}, '{p.name}' ({p.type_text}) has a negative size")
+            shape = (*leading, *shape[1:]) if p.has_leading_axes and leading is not None else shape
+            if p.is_written and not (p.role == "inout" if self.kept is None else p.name in self.kept):
+                # An output is promised in full, so what it held must not show. Anything else starts as zeros.
+                value = np.full(
+                    shape, 0 if p.role == "inout" else math.nan if p.dtype.python_type == "float" else 113
+                )
+            elif p.dtype.python_type != "float":
+                kind = "bits" if p.dtype.python_type == "bool" else style.integers
+                value = (
+                    _integers(p, shape, kind, bound, rng, self.is_model)
+                    if shape or kind != "bits"
+                    else rng.integers(2)
+                )
+            elif style.is_positive or p.kind == "scalar":
+                value = rng.uniform(0.1, 0.9, shape)
+            else:
+                value = rng.standard_normal(shape)
+            with np.errstate(all="ignore"):
+                array = np.asarray(value).astype(dtype)
+            yield p.name, array if p.kind == "tensor" else (self.scalars or {}).get(p.name, array.item())
+
+    def make(self, values: Sizes, style: Style, given: Arguments | None = None) -> Arguments:
+        rng = np.random.default_rng([self.seed, zlib.crc32(text_of(values).encode())])
+        if given is None:
+            made = dict(self._random(values, style, rng, None))
+            if self.adjust is None:
+                return made
+            given = by_name(self.signature, _ask(self.adjust, {"rng": rng, **made, **values}))
+            if (implied := sizes_of(self.signature, given)) is None:
+                found = ", ".join(
+                    f"{k}: {v.dtype}{list(v.shape)}" for k, v in given.items() if hasattr(v, "dtype")
+                )
+                raise BuildError(f"inputs: ({found}) does not fit {self.signature}")
+            values = values | implied
+        pairs = (
+            (p, given[p.name]) for p in self.signature.parameters if p.has_leading_axes and p.name in given
+        )
+        leading = next((array.shape[: array.ndim - len(p.shape) + 1] for p, array in pairs), None)
+        return dict(self._random(values, style, rng, leading)) | given

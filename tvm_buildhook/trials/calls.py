@@ -1,0 +1,106 @@
+"""What runs in a sandbox, on a module that has just been built."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from . import replay
+
+_SECONDS_A_BATCH = 0.01  # of calls between two readings of the clock
+
+
+@functools.cache
+def _load(file: Path) -> Any:
+    """Import a generated module without its package, and apart from any other of its name."""
+    if "tvm_ffi" not in sys.modules:  # which would import PyTorch
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        importlib.import_module("tvm_ffi")
+        del sys.modules["torch"]
+    package = ModuleType(f"_built_{len(sys.modules)}")
+    package.__path__, sys.modules[package.__name__] = [str(file.parent)], package
+    return importlib.import_module(f"{package.__name__}.{file.stem}")
+
+
+def find_devices(file: Path) -> dict[str, Any]:
+    found: dict[str, Any] = _load(file).runtime.info()
+    return found
+
+
+@dataclass(frozen=True)
+class Call:
+    file: Path  # of the module
+    name: str
+    arguments: dict[str, Any]
+    device: str
+
+    def results(self, written: Sequence[str]) -> dict[str, Any]:
+        return replay.run(_load(self.file), self.name, self.arguments, written, self.device)
+
+    def _prepare(self) -> tuple[Callable[[], object], Callable[[], object], Any]:
+        """Make a first call. Give what makes another, what waits for the device, and the control function."""
+        module = _load(self.file)
+        values = [replay.on_device(module, value, self.device) for value in self.arguments.values()]
+        call, control = functools.partial(getattr(module, self.name), *values), module.runtime._control
+        wait = functools.partial(control, "synchronize", *module.runtime._device(self.device))
+        call(), wait()
+        return call, wait, control
+
+    def time_by_step(self, seconds: float) -> list[tuple[int, list[Any], float]]:
+        """Give each step of a model: its unit's number, its arguments' shapes or values, and its time."""
+        call, wait, control = self._prepare()
+        runs: list[list[list[Any]]] = []
+
+        def observe(*operands: Any) -> None:
+            if operands:
+                shapes = [tuple(x.shape) if hasattr(x, "shape") else x for x in operands[:-1]]
+                runs[-1].append([operands[-1], shapes])
+            if self.device != "cpu":
+                wait()
+            runs[-1][-1].append(time.perf_counter())
+
+        control("observe_steps", observe)
+        try:
+            end = time.perf_counter() + seconds
+            while len(runs) < 3 or time.perf_counter() < end:
+                runs.append([])
+                call()
+        finally:
+            control("observe_steps", None)
+        return [
+            (same[0][0], same[0][1], statistics.median(stop - start for _, _, start, stop in same))
+            for same in zip(*runs, strict=False)
+        ]
+
+
+def time_calls(calls: Sequence[Call], seconds: float) -> list[list[float]]:
+    """Give samples of the time of each call. They take turns, so that all meet the same noise."""
+
+    def batch(call: Callable[[], object], wait: Callable[[], object], count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        wait()
+        return (time.perf_counter() - start) / count
+
+    batches = []
+    for call, wait, _ in (each._prepare() for each in calls):
+        count = 1
+        while (spent := batch(call, wait, count) * count) < _SECONDS_A_BATCH / 2:
+            count *= 4
+        batches.append(functools.partial(batch, call, wait, max(1, round(count * _SECONDS_A_BATCH / spent))))
+    samples: list[list[float]] = [[] for _ in calls]
+    end = time.perf_counter() + seconds
+    while len(samples[0]) < 3 or time.perf_counter() < end:
+        for own, measure in zip(samples, batches, strict=True):
+            own.append(measure())
+    return samples

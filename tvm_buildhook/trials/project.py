@@ -1,0 +1,210 @@
+"""Builds a project for the devices that this machine has."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..backends import BACKENDS
+from ..backends.base import EMBEDDED, Backend
+from ..backends.cpu import _LEVELS, CpuBackend
+from ..config.modules import ModuleConfig, load_project
+from ..config.settings import Settings
+from ..link import find_toolchain
+from ..package.library import compile_runtime
+from ..package.python_module import python_paths
+from ..pipeline import BuiltModule, build_requests, link_module, with_files
+from ..plan.contents import CompiledModule, Tally, arrange
+from ..plan.entries import Code, Entry, Outcome, Plan, Unit, Variant
+from ..plan.request import Purpose, Request
+from ..plan.signatures import Signature
+from ..util.errors import BuildError, unknown
+from ..util.inputs import Inputs
+from ..util.progress import Progress
+from .calls import find_devices
+from .sandbox import CallFailed, Sandbox
+
+CPU = CpuBackend.name
+
+
+def target_of(device: str) -> str:
+    return device.partition(":")[0]
+
+
+def file_of(built: BuiltModule) -> Path:
+    return built.files[python_paths(built.request.module.name)[0]]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A module, as it is built for this machine."""
+
+    config: ModuleConfig
+    built: BuiltModule
+
+    @property
+    def file(self) -> Path:
+        return file_of(self.built)
+
+
+class Project:
+    """`settings.only` has the names that a command was given."""
+
+    def __init__(
+        self, root: Path, settings: Settings, wanted: Sequence[str], stack: contextlib.ExitStack
+    ) -> None:
+        self.root, self.settings, self.progress, self._stack = root, settings, Progress(), stack
+        self.modules = load_project(root)
+        self.notes: list[str] = []  # of what cannot run here
+        self.devices: dict[str, str] = {}  # the description of each
+        self.sandbox = self.new_sandbox()
+        self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tvm-buildhook-")))
+        stack.callback(self.progress.clear)
+        self._find_devices(wanted)
+
+    def new_sandbox(self, *, has_tvm: bool = False, seconds: float | None = None) -> Sandbox:
+        return self._stack.enter_context(contextlib.closing(Sandbox(has_tvm=has_tvm, seconds=seconds)))
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def _can_run(self, backend: Backend) -> bool:
+        return EMBEDDED.name in backend.runtimes() and not backend.is_carried(self.settings.platform)
+
+    def _find_devices(self, wanted: Sequence[str]) -> None:
+        """Ask a library that has the drivers and no kernel, so that no absent device's compiler is needed."""
+        platform = self.settings.platform
+        declared = {b.name: b for module in self.modules for b in self.settings.chosen_backends(module)}
+        every_level = CpuBackend(tuple(_LEVELS))
+        self._level = next((name for name in wanted if name in every_level.levels(platform)), None)
+        wanted = [CPU if name == self._level else name for name in wanted]
+        for target in set(map(target_of, wanted)) - declared.keys():
+            known = (
+                f'the project has no target "{target}"'
+                if target in BACKENDS
+                else unknown("device", target, declared)
+            )
+            raise BuildError(f"--device: {known}")
+        asked = [b for name, b in declared.items() if not wanted or name in map(target_of, wanted)]
+        backends = (every_level, *(b for b in asked if b.name != CPU and self._can_run(b)))
+        probe = Request(self.root, ModuleConfig("tvm_buildhook.probe"), backends, platform)
+        self.progress.status("looking for devices")
+        try:
+            found = self.sandbox.call(find_devices, self.link(probe, (), {}))
+        except CallFailed as failure:
+            raise BuildError(f"cannot look for devices: {failure} (choose others with --device)") from None
+        levels = every_level.levels(platform)
+        self._levels = levels[: levels.index(found["cpu_level"]) + 1]
+        if self._level not in (None, *self._levels):
+            raise BuildError(f"--device: this processor is not {self._level}")
+        for device, description in found["devices"].items():
+            if target_of(device) in declared and (not wanted or {device, target_of(device)} & set(wanted)):
+                self.devices[device] = description
+        reasons = {b.name: "it runs only where it is deployed" for b in asked if not self._can_run(b)}
+        reasons |= found["unavailable"]
+        for name in set(wanted) - {*self.devices, *map(target_of, self.devices)}:
+            raise BuildError(
+                f"--device {name}: {reasons.get(target_of(name), 'there is no such device here')}"
+            )
+        self.notes += [f"{target}: {why}" for target, why in reasons.items()]
+
+    def cpu_for(self, module: ModuleConfig) -> CpuBackend:
+        """Give the CPU with only the level that would run here."""
+        declared = next((b for b in module.backends if b.name == CPU), CpuBackend())
+        levels = [level for level in declared.levels(self.settings.platform) if level in self._levels]
+        if self._level not in (None, *levels) and CPU in module.targets:
+            raise BuildError(f"--device: {module.name} is not built for {self._level}")
+        return CpuBackend((self._level or (levels or self._levels)[-1],))
+
+    def request(
+        self, module: ModuleConfig, backends: Sequence[Backend], purpose: Purpose, settings: Settings
+    ) -> Request:
+        """Our runtime has the drivers. The name is in a package, so that the module loads from anywhere."""
+        name = module.name if "." in module.name else f"{module.name}.{module.name}"
+        module = dataclasses.replace(module, name=name, runtime=EMBEDDED.name)
+        return with_files(
+            Request(self.root, module, tuple(backends), settings.platform, purpose=purpose), settings
+        )
+
+    def requests(
+        self, settings: Settings, *, for_all_targets: bool = False
+    ) -> list[tuple[ModuleConfig, Request]]:
+        pairs, found = [], set(map(target_of, self.devices))
+        for module in self.modules:
+            chosen = filter(self._can_run, settings.chosen_backends(module))
+            backends = [
+                self.cpu_for(module) if b.name == CPU else b
+                for b in chosen
+                if for_all_targets or b.name in found
+            ]
+            if backends:
+                pairs.append((module, self.request(module, backends, "trial", settings)))
+        return pairs
+
+    def build(self, requests: Sequence[Request]) -> list[BuiltModule]:
+        return build_requests(requests, self.settings, self.new_folder(), self.progress)
+
+    def subjects(self, *, for_all_targets: bool = False) -> list[Subject]:
+        """Build the modules that have a target here, and note the entries that have none."""
+        pairs, only = self.requests(self.settings, for_all_targets=for_all_targets), self.settings.only
+        built = self.build([request for _, request in pairs])
+        known = {name for module in self.modules for name in module.models}
+        for module in built:
+            plan = module.contents.compiled.plan
+            known.update(plan.names)
+            for name in set(plan.names).difference(entry.name for entry in plan.entries):
+                if module.request.wants(name):
+                    self.notes.append(
+                        f"{name}: it is not built for {', '.join(self.devices) or 'any device here'}"
+                    )
+            for note in (note for note in plan.notes if note.startswith("warning")):
+                self.progress.say(note)
+        is_whole = len(pairs) == len(self.modules) and all(
+            len(r.backends) == len(m.backends) for m, r in pairs
+        )
+        for name in (name for name in only if name not in known):
+            raise BuildError(
+                unknown("kernel or model", name, known) + ", for the devices found" * (not is_whole)
+            )
+        self.notes += [
+            f"{m.name}: none of its targets is here" for m in self.modules if all(m != p for p, _ in pairs)
+        ]
+        return [Subject(config, module) for (config, _), module in zip(pairs, built, strict=True)]
+
+    def link(self, request: Request, entries: Sequence[Entry], codes: Mapping[Unit, Code]) -> Path:
+        """Make a module of entries that are compiled already, and give its file."""
+        outcomes = {unit: Outcome(code) for unit, code in codes.items()}
+        plan, settings = Plan(tuple(entries), (), Inputs((), None), ()), self.settings
+        contents = arrange(CompiledModule(request, plan, outcomes, Tally(0, None, 0, {}), ()), (), {})
+        toolchain = find_toolchain(settings.platform)
+        runtime = compile_runtime(request, toolchain, settings.cache)
+        return file_of(link_module(contents, runtime, toolchain, settings, self.new_folder()))
+
+    def places(self, variants: Sequence[Variant]) -> Iterator[tuple[str, Variant]]:
+        """Give each device that can run an overload, with its variant for that."""
+        by_target = {variant.target: variant for variant in variants}
+        return (
+            (device, by_target[target_of(device)])
+            for device in self.devices
+            if target_of(device) in by_target
+        )
+
+
+@contextlib.contextmanager
+def open_project(root: Path, settings: Settings, devices: Sequence[str]) -> Iterator[Project]:
+    with contextlib.ExitStack() as stack:
+        yield Project(root, settings, devices, stack)
+
+
+def overload_text(entry: Entry, signature: Signature) -> str:
+    """Give the least that tells an overload from the others: the type of a parameter, or of all."""
+    if len(entry.overloads) == 1:
+        return ""
+    for at, parameter in enumerate(signature.parameters):
+        if sum(other.parameters[at].type_text == parameter.type_text for other, _ in entry.overloads) == 1:
+            return f"{parameter.name}: {parameter.type_text}"
+    return str(signature)[1:-1]

@@ -1,0 +1,80 @@
+"""A process for calls that may crash or never end. It starts when it is needed, and again after a crash."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+from ..util.errors import BuildError
+from ..worker import channel
+from ..worker.messages import Finished
+from ..worker.process import Process, crash_error
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+CRASH, TIMEOUT = "crash", "timeout"
+
+
+class CallFailed(Exception):
+    def __init__(self, kind: str, text: str) -> None:
+        """`kind` is the name of the exception's class, or CRASH, or TIMEOUT."""
+        super().__init__(text if kind in (CRASH, TIMEOUT, BuildError.__name__) else f"{kind}: {text}")
+        self.kind = kind
+
+
+@dataclass(frozen=True)
+class _Raised:
+    kind: str
+    text: str
+
+
+def _guarded(call: Callable[[], object]) -> object:
+    """An exception's class may be one that the other process must not import."""
+    try:
+        return call()
+    except Exception as error:
+        return _Raised(type(error).__name__, str(error).strip())
+
+
+class Sandbox:
+    def __init__(self, *, has_tvm: bool = False, seconds: float | None = None) -> None:
+        self.seconds = seconds  # that one call may take
+        self._function = "serve_calls" if has_tvm else "serve_plain_calls"
+        self._process: Process | None = None
+
+    def call(self, function: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+        process = self._process = self._process or Process(self._function)
+        timer = threading.Timer(self.seconds or threading.TIMEOUT_MAX, process.kill)
+        timer.start()
+        try:
+            process.send(
+                channel.dumps(functools.partial(_guarded, functools.partial(function, *arguments, **named)))
+            )
+            answer: Any = next(process.messages, None)
+            if answer is None:
+                self._process, (exit_code, log) = None, process.close()
+                timer.join(0.1)
+                if not timer.is_alive():
+                    raise CallFailed(TIMEOUT, f"it was stopped after {self.seconds:.0f} s")
+                text = str(crash_error(exit_code, "running", log))
+                raise CallFailed(
+                    CRASH, text.replace("TVM crashed", "it crashed", 1).replace(" while running", "", 1)
+                )
+        finally:
+            timer.cancel()
+        if not isinstance(answer, Finished):
+            raise answer
+        if isinstance(answer.result, _Raised):
+            raise CallFailed(answer.result.kind, answer.result.text)
+        result: Any = answer.result
+        return result  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.close()
+            self._process = None
