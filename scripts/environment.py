@@ -96,7 +96,7 @@ def development_python() -> Path:
         "--python",
         python,
         "-e",
-        ".[cache,cluster,cross,cuda]",
+        ".[cache,cluster,cross,cuda,tune]",
         *groups,
     )
     return python

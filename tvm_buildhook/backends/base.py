@@ -81,6 +81,7 @@ class Backend:
     is_gpu: ClassVar[bool] = False  # takes kernels with thread bindings, and no others
     driver: ClassVar[str | None] = None  # its file in templates/runtime, which defines tbh_<name>_driver
 
+    search_rules: ClassVar[str] = "llvm"  # which of MetaSchedule's sets of rules `tune` uses
     builtins: ClassVar[tuple[str, ...]] = ()  # the packed functions that its runtime gives to kernels
 
     # DLPack's codes: for the tensors that it takes, for its memory that the CPU's kernels take, and for
@@ -203,6 +204,7 @@ class Backend:
 @dataclass(frozen=True)
 class GpuBackend(Backend):
     is_gpu = True
+    search_rules = "cuda"  # which suit any GPU
 
     def schedulers(self, target: Target) -> Sequence[Scheduler]:
         from ..schedule.gpu import schedulers

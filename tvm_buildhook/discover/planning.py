@@ -174,6 +174,13 @@ class Planner:
         # The CPU's schedule joins axes and drops buffers, and a fault must be told in the author's terms.
         return replace(candidate, definition=replace(definition, func=marked), keeps_loops=not backend.is_gpu)
 
+    def _database(self, candidate: Candidate, level: Level) -> Any:
+        """Give only the records that could serve this unit, so that no other changes its key."""
+        if self._survey.database is None or not candidate.needs_schedule:
+            return None
+        part = self._survey.database.part_for(candidate.definition.func, level.target, level.backend)
+        return part if part.records else None
+
     def _unit(self, level: Level, choice: Choice, has_overloads: bool) -> Unit:
         request, backend = self._request, self._backend(level, choice)
         candidate = self._to_compile(choice.candidate, backend)
@@ -186,8 +193,9 @@ class Planner:
         )
         if has_overloads and backend.is_gpu and request.runtime == TVM:
             name += f"_{_digest(choice.signature.form)[:8]}"
-        content = name, _fingerprint(candidate), backend.name, level.name
-        schedule = self._survey.database_digests if candidate.needs_schedule else None
+        database = self._database(candidate, level)
+        schedule = candidate.needs_schedule, [record.trace for record in database.records] if database else []
+        content = name, _fingerprint(candidate), backend.name, level.name, *schedule[1]
         context = (
             backend.code_options(),
             self._tools[backend.name],
@@ -204,7 +212,7 @@ class Planner:
             label=_label(candidate.name, choice.signature if has_overloads else None, level),
             profile=None if request.purpose == "release" else _profile(choice, candidate.needs_schedule),
         )
-        task = Task(unit, name, candidate, level, self._survey.database, is_checked, backend, device_key)
+        task = Task(unit, name, candidate, level, database, is_checked, backend, device_key)
         self.tasks.setdefault(unit, task)
         return unit
 

@@ -120,8 +120,8 @@ def no_target_error(candidate: Candidate) -> BuildError:
     }[candidate.style]
     module = candidate.module
     return BuildError(
-        f"{candidate.place}: no target of {module.name} ({', '.join(module.targets)}) can take the kernel "
-        f'"{candidate.name}", which {candidate.style.value}: {fix}'
+        f"{candidate.source}: no target of {module.name} ({', '.join(module.targets)}) can take the kernel "
+        f'"{candidate.name}", which {candidate.style.value}: {fix}\n  from {candidate.place}'
     )
 
 

@@ -16,8 +16,9 @@ from ..backends.base import Backend
 from ..backends.cpu import host_target
 from ..plan.request import Request
 from ..tir import foreign, meaning
+from ..util.errors import Failures
 from ..util.files import relative_name
-from ..util.inputs import Inputs, file_digest
+from ..util.inputs import Inputs
 from . import definitions
 from .definitions import Data, Definition, Found, RelaxModel
 from .foreign import Foreign, Guest, start_guest
@@ -42,7 +43,6 @@ class Survey:
     has_hooks: bool  # a source changed how TVM compiles
     installed_hooks: list[str]  # the digests of the installed modules that did
     database: Any  # MetaSchedule's, or None
-    database_digests: list[str]
 
 
 def _let_buffers_be_true() -> None:
@@ -62,7 +62,7 @@ def _levels(request: Request) -> list[Level]:
 
 
 def _run_source(
-    request: Request, path: Path, sources: Sources, levels: list[Level]
+    request: Request, path: Path, sources: Sources, levels: list[Level], failures: Failures
 ) -> Iterator[tuple[Level, Candidate | Data | RelaxModel]]:
     """Give what one source offers. Each of its kernels must suit some declared target."""
     source, module = relative_name(path, request.root), sources.load(path)
@@ -90,21 +90,20 @@ def _run_source(
             if any(map(candidate.suits, [level.backend] if is_by_target else request.module.backends))
         }
         for _, candidate in candidates:
-            if candidate.name not in suited:
-                raise no_target_error(candidate)
+            if candidate.name not in suited and request.wants(candidate.name):
+                failures.messages.append(str(no_target_error(candidate)))
     yield from pairs
 
 
-def _load_database(request: Request, tracker: Tracker) -> tuple[Any, list[str]]:
+def _load_database(request: Request, tracker: Tracker) -> Any:
     if not request.module.tuning_database:
-        return None, []
-    from ..schedule.tuned import load_database
+        return None
+    from ..schedule.tuned import FILES, load_database
 
     folder = request.root / request.module.tuning_database
-    files = [Path(folder, f"database_{part}.json") for part in ("workload", "tuning_record")]
-    for file in files:
-        tracker.note_path("content", file)
-    return load_database(folder), [file_digest(file) for file in files]
+    for file in FILES:
+        tracker.note_path("content", folder / file)
+    return load_database(folder)
 
 
 def _files_of_kernels(request: Request, offers: dict[Level, list[Candidate]]) -> list[Path]:
@@ -132,10 +131,11 @@ def _survey_foreign(request: Request, guest: Guest, levels: list[Level], tracker
     tracker.note_files(_files_of_kernels(request, offers))
     ours = tracker.inputs()
     inputs = Inputs((*report.inputs.items, *ours.items), report.inputs.untracked or ours.untracked)
-    return Survey(offers, {level: [] for level in levels}, data, inputs, report.has_hooks, [], None, [])
+    return Survey(offers, {level: [] for level in levels}, data, inputs, report.has_hooks, [], None)
 
 
-def survey_module(request: Request, announce: Callable[[str], None]) -> Survey:
+def survey_module(request: Request, announce: Callable[[str], None], failures: Failures) -> Survey:
+    """A source that fails offers nothing, and its fault goes to `failures`."""
     meaning.install()
     _let_buffers_be_true()
     tracker, levels = Tracker(request.root), _levels(request)
@@ -147,7 +147,10 @@ def survey_module(request: Request, announce: Callable[[str], None]) -> Survey:
     with tracker.watching():
         for path in request.sources:
             announce(f"running {relative_name(path, request.root)}")
-            for level, item in _run_source(request, path, sources, levels):
+            offered = []
+            with failures.caught():
+                offered = list(_run_source(request, path, sources, levels, failures))
+            for level, item in offered:
                 if isinstance(item, Data):
                     data.append(item)
                 elif isinstance(item, RelaxModel):
@@ -156,7 +159,7 @@ def survey_module(request: Request, announce: Callable[[str], None]) -> Survey:
                     offers[level].append(item)
     announce(f"reading the kernels of {request.module.name}")
     tracker.note_files(_files_of_kernels(request, offers))
-    database, digests = _load_database(request, tracker)
+    database = _load_database(request, tracker)
     return Survey(
-        offers, models, data, tracker.inputs(), tracker.has_hooks, tracker.installed_hooks, database, digests
+        offers, models, data, tracker.inputs(), tracker.has_hooks, tracker.installed_hooks, database
     )

@@ -24,13 +24,17 @@ from tvm.target import Target
 from tvm.tirx import PrimFunc
 
 from ..tir import meaning
+from ..tir.ir import DIVISIONS, among, constant, dtype
 from ..util.errors import BuildError
 
 FILES = ("database_workload.json", "database_tuning_record.json")
 
 # MetaSchedule records a candidate that failed to build or to run as taking 1e10 seconds.
 _FAILED = 1e9
+# Among a target's keys, this says that the record is known to beat the default only on that processor.
+MEASURED = "measured"
 _T = TypeVar("_T")
+Shapes = tuple[tuple[int | None, ...] | None, ...]  # of a kernel's parameters
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Record:
     target: dict[str, Any]
     origin: str
     """File and line, for messages."""
+
+    def is_from(self, target: Target) -> bool:
+        return self.target.get("kind") == target.kind.name and not any(_distance(self.target, target))
 
     @property
     def instructions(self) -> list[Any]:
@@ -81,11 +88,59 @@ class Database:
             if tvm_ffi.structural_equal(other, bare)
         }
 
+    def part_for(self, func: PrimFunc, target: Target, backend: Judge) -> Database:
+        """Keep the records of that kernel which are right on `target`, best first."""
+        part = part_for(self, func)
+        records = [
+            record
+            for record in part.records
+            if record.target.get("kind") == target.kind.name
+            and (MEASURED not in record.target.get("keys", ()) or record.is_from(target))
+            and backend.takes_record(record.target, target, record.has_intrinsics)
+        ]
+        # Times from different processors say little about each other, so the nearest processor comes first.
+        records.sort(key=lambda record: (_distance(record.target, target), record.seconds))
+        return replace(part, records=tuple(records))
+
+    def special_cases(self, func: PrimFunc) -> list[PrimFunc]:
+        """Give a kernel with dynamic sizes at each of the sizes that it was tuned for."""
+        shapes = dict.fromkeys(shapes_of(workload) for workload in self._comparables.values())
+        fixed = (with_shapes(func, each) for each in shapes if each != shapes_of(func))
+        return [case for case in fixed if case is not None and self.workloads_of(case)]
+
+
+def shapes_of(func: PrimFunc) -> Shapes:
+    buffers = (param if tvm.tirx.is_buffer_var(param) else None for param in func.params)
+    return tuple(None if buffer is None else tuple(map(constant, buffer.shape)) for buffer in buffers)
+
+
+def with_shapes(func: PrimFunc, shapes: Shapes) -> PrimFunc | None:
+    """Give a kernel for those shapes alone, as MetaSchedule needs it, or None if it cannot have them."""
+    if [shape and len(shape) for shape in shapes] != [shape and len(shape) for shape in shapes_of(func)]:
+        return None
+    pairs = [(param, shape) for param, shape in zip(func.params, shapes, strict=True) if shape]
+    values = {
+        size: tvm.tirx.IntImm(dtype(size), value)
+        for param, shape in pairs
+        for size, value in zip(param.shape, shape, strict=True)
+        if isinstance(size, tvm.ir.Var) and value is not None and not among(size, func.params)
+    }
+    analyzer, sizes = (
+        tvm.sym.Analyzer(),
+        (tvm.tirx.Add, tvm.tirx.Sub, tvm.tirx.Mul, tvm.tirx.Min, tvm.tirx.Max, *DIVISIONS),
+    )
+
+    def fold(node: Any) -> Any:
+        return node if constant(node.a) is None or constant(node.b) in (None, 0) else analyzer.simplify(node)
+
+    fixed = tvm_ffi.structural_map(func, [(tvm.ir.Var, lambda var: values.get(var, var)), (sizes, fold)])
+    return fixed if shapes_of(fixed) == shapes else None
+
 
 def load_database(folder: Path) -> Database:
     """Read the work directory of a MetaSchedule run, writing nothing."""
     workloads = _read(folder / FILES[0], lambda entry, _: _workload(entry))
-    records = _read(folder / FILES[1], lambda entry, origin: _record(entry, origin, len(workloads)))
+    records = _read(folder / FILES[1], lambda entry, origin: read_record(entry, origin, len(workloads)))
     return Database(tuple(workloads), tuple(record for record in records if record.seconds < _FAILED))
 
 
@@ -94,18 +149,9 @@ def tuned(database: Database, name: str, func: PrimFunc, target: Target, backend
 
     A kernel is recognised by its parameters and body. Names and attributes do not matter.
     """
-    matches = database.workloads_of(func)
-    records = [
-        record
-        for record in database.records
-        if record.workload in matches
-        and record.target.get("kind") == target.kind.name
-        and backend.takes_record(record.target, target, record.has_intrinsics)
-    ]
-    # Times from different processors say little about each other, so the nearest processor comes first.
-    records.sort(key=lambda record: (_distance(record.target, target), record.seconds))
-    for record in records:
-        named = _with_block_names(func, matches[record.workload])
+    part = database.part_for(func, target, backend)
+    for record in part.records:
+        named = _with_block_names(func, part.workloads[record.workload])
         result = _replay(record, name, meaning.prepare_in_place(named))
         if _threads(result) <= target.attrs.get("max_num_threads", math.inf):
             return result.with_attr("tirx.is_scheduled", True)
@@ -166,7 +212,7 @@ def _workload(entry: Any) -> PrimFunc | None:
     return functions[0] if len(functions) == 1 and isinstance(functions[0], PrimFunc) else None
 
 
-def _record(entry: Any, origin: str, workloads: int) -> Record:
+def read_record(entry: Any, origin: str, workloads: int) -> Record:
     workload, ((instructions, decisions), seconds, target, _) = entry
     if workload not in range(workloads):
         raise ValueError(f"{FILES[0]} has no workload {workload}")

@@ -31,7 +31,9 @@ from .parcels import CannotTravel, pack
 
 
 def _find_inputs(job: FindInputs, link: Link) -> Inputs:
-    return Models(job.request, survey_module(job.request, link.announce)).inputs
+    survey = survey_module(job.request, link.announce, failures := Failures())
+    failures.report()
+    return Models(job.request, survey).inputs
 
 
 def _store_arrays(job: Compile, data: Iterable[Data]) -> tuple[Array, ...]:
@@ -52,7 +54,7 @@ def _store_arrays(job: Compile, data: Iterable[Data]) -> tuple[Array, ...]:
 def _compile(job: Compile, link: Link) -> None:
     """Whatever has no fault is still compiled, so that one build finds them all."""
     request, failures = job.request, Failures()
-    survey, names = select(request, survey_module(request, link.announce))
+    survey, names = select(request, survey_module(request, link.announce, failures))
     planner, models, model_entries = Planner(request, survey), Models(request, survey), []
     with failures.caught():
         model_entries = models.plan(planner, job.files.put, link.announce)
