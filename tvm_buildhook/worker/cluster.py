@@ -1,7 +1,7 @@
 """An executor on the workers of a Dask scheduler. Its calls run where TVM is loaded.
 
 Dask places the tasks, and redoes those of a worker that dies. Each task asks for a resource, which only the
-workers with the build's own tools are given. The coroutines here run in the thread of Dask's client.
+workers with the build's own tools are given. The coroutines here run in a thread of their own.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import concurrent.futures
 import contextlib
 import functools
 import logging
+import threading
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Sequence
@@ -34,11 +35,12 @@ _LARGEST_BATCH, _LEAST_TASKS_A_THREAD, _SECONDS_TO_FILL_A_BATCH = 16, 16, 0.1
 
 
 class Cluster(Executor):
-    """A call can raise `RemoteError` or `RemoteCrash`, and for a fault of the cluster's, `BuildError`."""
+    """It connects in the background, and the workers load TVM, while its owner prepares the first call.
+
+    A call can raise `RemoteError` or `RemoteCrash`, and for a fault of the cluster's, `BuildError`.
+    """
 
     def __init__(self, address: str, requests: Sequence[Request], say: Callable[[str], None]) -> None:
-        import distributed
-
         self._name, self._say = f"the cluster at {address}", say
         self._tools, self._requests = outpost.find_tools(requests), channel.dumps(requests)
         self._resource = f"tvm-buildhook-{make_key(self._tools)[:12]}"
@@ -49,16 +51,11 @@ class Cluster(Executor):
         self._batch: tuple[list[bytes], asyncio.Task[list[Any]]] | None = None  # the one that is filling
         self._threads = 0
         self._failure: BuildError | None = None
-        for name in ("distributed", "tornado", "asyncio"):  # their faults reach us as errors too
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        try:
-            self._client = distributed.Client(
-                address, timeout=_SECONDS_TO_CONNECT, set_as_default=False, name="tvm-buildhook"
-            )
-        except Exception as error:
-            raise BuildError(f"cannot reach {self._name}: {describe(error)}") from None
+        self._client: Any = None
         self._is_ready = asyncio.Event()  # the first workers have been examined
-        self._watcher = self._start(self._watch())
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._watcher = self._start(self._watch(address))
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future = self._start(self._call(channel.dumps(functools.partial(fn, *args, **kwargs))))
@@ -72,11 +69,35 @@ class Cluster(Executor):
         self._failure = BuildError(f"the connection to {self._name} is closed")
         for future in (self._watcher, *self._calls.copy()):
             future.cancel()
-        with contextlib.suppress(asyncio.TimeoutError, OSError):
-            self._client.close(timeout=_SECONDS_TO_CONNECT)  # at which the scheduler cancels our tasks
+        self._start(self._close()).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    async def _connect(self, address: str) -> None:
+        import distributed
+
+        for name in ("distributed", "tornado", "asyncio"):  # their faults reach us as errors too
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        try:
+            self._client = await distributed.Client(
+                address,
+                timeout=_SECONDS_TO_CONNECT,
+                set_as_default=False,
+                name="tvm-buildhook",
+                asynchronous=True,
+            )
+        except Exception as error:
+            raise BuildError(f"cannot reach {self._name}: {describe(error)}") from None
+
+    async def _close(self) -> None:
+        if self._client:
+            with contextlib.suppress(asyncio.TimeoutError, OSError):
+                await self._client.close(timeout=_SECONDS_TO_CONNECT)  # the scheduler then cancels our tasks
+        for task in (others := asyncio.all_tasks() - {asyncio.current_task()}):
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
 
     async def _call(self, call: bytes) -> Any:
         """A task costs Dask some milliseconds. So while many calls wait for each thread, a few share one."""
@@ -126,12 +147,13 @@ class Cluster(Executor):
     def _lost(self, error: BaseException) -> BuildError:
         return BuildError(f"lost {self._name}: {describe(error)}")
 
-    async def _watch(self) -> None:
+    async def _watch(self, address: str) -> None:
         """Admit workers as they come, for as long as a task can hope for one."""
         try:
+            await self._connect(address)
             last_usable = time.monotonic()
             while True:
-                if await self._admit():
+                if await self._admit() or not self._calls:
                     last_usable = time.monotonic()
                 elif self._refused and not self._admitted:
                     raise BuildError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-import threading
+import queue
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -19,7 +19,7 @@ from .process import Process
 Tools = Mapping[str, str | None]
 
 _CANCELLED = object()
-_threads = threading.local()  # each of the worker's threads keeps a process, since TVM takes seconds to load
+_idle: queue.SimpleQueue[Process] = queue.SimpleQueue()  # kept between tasks, since TVM takes seconds to load
 
 
 def find_tools(requests: Sequence[Request]) -> Tools:
@@ -39,6 +39,17 @@ def _differences(theirs: Tools, ours: Tools) -> str:
     )
 
 
+def _start(worker: Any) -> Process:
+    return Process("serve_calls", worker.local_directory)
+
+
+def _take(worker: Any) -> Process:
+    try:
+        return _idle.get_nowait()
+    except queue.Empty:
+        return _start(worker)
+
+
 async def admit(tools: Tools, requests: bytes, resource: str, dask_worker: Any) -> str:
     """Give this worker the resource that the build's tasks ask for, or else say why it cannot have it."""
     try:
@@ -47,6 +58,8 @@ async def admit(tools: Tools, requests: bytes, resource: str, dask_worker: Any) 
     except BuildError as error:
         return str(error)
     if not fault and resource not in dask_worker.state.total_resources:
+        for _ in range(dask_worker.state.nthreads - _idle.qsize()):
+            _idle.put(_start(dask_worker))
         await dask_worker.set_resources(**{resource: dask_worker.state.nthreads})
     return fault
 
@@ -74,14 +87,12 @@ def _run_one(call: bytes) -> object:
 
     worker = get_worker()
     # The first death may come from a signal for the whole machine, and not from the call.
-    for _ in range(2):
-        if getattr(_threads, "process", None) is None:
-            _threads.process = Process("serve_calls", worker.local_directory)
-        process = _threads.process
+    for take in (_take, _start):
+        process = take(worker)
         answer = _ask(process, call, worker)
         if answer not in (None, _CANCELLED):
+            _idle.put(process)
             return answer
-        _threads.process = None
         exit_code, log = process.close()
         if answer is _CANCELLED:
             raise Reschedule

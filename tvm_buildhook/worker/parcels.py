@@ -56,7 +56,7 @@ def pack(task: Task, request: Request) -> bytes:
 
     class Pickler(channel.Pickler):
         def persistent_id(self, value: object) -> int | None:
-            if not isinstance(value, tvm_ffi.Object):
+            if tvm_ffi.Object not in type(value).__mro__:  # isinstance() would take longer than all the rest
                 return None
             objects.append(value)
             return len(objects) - 1
