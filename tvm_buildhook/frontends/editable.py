@@ -48,6 +48,8 @@ def _lasting(settings: Settings) -> dict[str, str]:
     """Give the settings that decide what is built, which a rebuild must keep."""
     return {
         "targets": ",".join(settings.targets or ()),
+        "only": ",".join(settings.only or ()),
+        "checked": str(settings.checked),
         "compiler-python": str(settings.compiler_python or ""),
     }
 

@@ -21,7 +21,7 @@ class Gathering:
     def __init__(
         self, request: Request, key: str, caches: Caches, cluster: Callable[[], Executor], progress: Progress
     ) -> None:
-        """`key` is the plan's, and `cluster` connects when the first unit is ready for it."""
+        """`key` is the plan's, and `cluster` gives the build's one executor."""
         self.request, self._key = request, key
         self._caches, self._cluster, self._progress = caches, cluster, progress
         self._plan: Plan
@@ -83,11 +83,12 @@ class Gathering:
     def _take(self, plan: Plan) -> list[Unit]:
         """Look the plan's units up, and give those that are missing."""
         units, required = plan.units, {unit.key for unit in plan.required_units}
-        found = self._caches.get(
-            [unit.key for unit in units],
-            Outcome,
-            lambda key, outcome: bool(outcome.code) or key not in required,
-        )
+
+        def suits(key: str, outcome: Outcome) -> bool:
+            is_cut_short = outcome.note and self.request.is_verbose  # the cache has the short message
+            return (bool(outcome.code) or key not in required) and not is_cut_short
+
+        found = self._caches.get([unit.key for unit in units], Outcome, suits)
         self._plan, self._total = plan, len(units)
         self._outcomes = {unit: found[unit.key] for unit in units if unit.key in found}
         return [unit for unit in units if unit.key not in found]
