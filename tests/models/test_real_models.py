@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from manual import readme_project
 from onnxruntime.quantization import quantize_dynamic
 from support import REPOSITORY, Project, Site, make_venv, raises, run
 
@@ -209,3 +210,13 @@ def test_minilm_in_int8(example, user_python, tmp_path):
         for path in (example / "models/minilm.onnx", tmp_path / "int8.onnx")
     )
     assert np.abs(np.load(tmp_path / "ours.npy") - theirs).mean() < np.abs(exact - theirs).mean()
+
+
+def test_the_readme(python, tmp_path):
+    root = readme_project(tmp_path / "project").root
+    run(python, "export.py", cwd=root)
+    run(python, "-m", "tvm_buildhook", "build", "-o", "site", cwd=root)
+    checks = """
+assert torch.allclose(y, x * torch.nn.functional.silu(x), atol=1e-6) and scores.shape == (1, 10)
+"""
+    Site(python, root / "site").run((root / "use_with_torch.py").read_text() + checks)
