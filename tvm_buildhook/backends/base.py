@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tvm import IRModule
     from tvm.target import Target
     from tvm.tirx import PrimFunc
@@ -79,6 +81,7 @@ class Backend:
     is_gpu: ClassVar[bool] = False  # takes kernels with thread bindings, and no others
     driver: ClassVar[str | None] = None  # its file in templates/runtime, which defines tbh_<name>_driver
 
+    search_rules: ClassVar[str] = "llvm"  # which of MetaSchedule's sets of rules `tune` uses
     builtins: ClassVar[tuple[str, ...]] = ()  # the packed functions that its runtime gives to kernels
 
     # DLPack's codes: for the tensors that it takes, for its memory that the CPU's kernels take, and for
@@ -120,8 +123,12 @@ class Backend:
         """Give the versions of those tools for the cache's key, or raise if one is missing."""
         return {}
 
-    def code_options(self) -> tuple[str, ...]:
+    def code_options(self) -> tuple[object, ...]:
         """Give the options that change a level's code but are not in its target, for the cache's key."""
+        return ()
+
+    def headers(self) -> tuple[Path, ...]:
+        """Give the files that those options may bring into a kernel. The current folder is the project's."""
         return ()
 
     def kernel_tables(self) -> Mapping[str, Mapping[str, object]]:
@@ -197,6 +204,7 @@ class Backend:
 @dataclass(frozen=True)
 class GpuBackend(Backend):
     is_gpu = True
+    search_rules = "cuda"  # which suit any GPU
 
     def schedulers(self, target: Target) -> Sequence[Scheduler]:
         from ..schedule.gpu import schedulers
