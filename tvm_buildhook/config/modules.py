@@ -64,6 +64,7 @@ class ModuleConfig:
     schedule: str = option(
         "auto", '"none" compiles unscheduled kernels as written, on the CPU only.', ("auto", "none")
     )
+    strict_math: bool = option(False, "Leaves out the rewrites that round otherwise than the formulas do.")
     tuning_database: str = option("", "A MetaSchedule work folder, whose schedules beat the default ones.")
     leading_axes: Mapping[str, str] = option(
         {}, "For each kernel, the first size of its tensors that stands for any number of leading axes."

@@ -66,7 +66,7 @@ def make_entry(
     variants, complaint = list[Variant](), ""
     with recording() as graph:
         is_for_cpu = not all(level.backend.is_gpu for level in model.levels)
-        graph.may_round_differently = is_for_cpu and not getattr(request.module, "strict_math", False)
+        graph.may_round_differently = is_for_cpu and not request.module.strict_math
         model.record()
         if not graph.outputs:
             raise BuildError("it has no output")

@@ -34,7 +34,8 @@ class Group:
             return False
         if len({*self.inputs, *tensor.sources}) > _MOST_INPUTS:
             return False
-        if any(getattr(reader, "is_contraction", False) for reader in readers) and tensor not in self.scores:
+        # What comes before a contraction or a window is better the epilogue of the kernel before.
+        if any(map(_rereads, readers)) and tensor not in self.scores:
             self.scores = self.scores or _scores(tensor)
             if not (tensor.stays_with_reader or tensor in self.scores or _is_cheap_factor(tensor)):
                 return False
@@ -45,6 +46,10 @@ class Group:
         if tensor.reduced and reductions and is_full:
             return False
         return len(self.stages) < _MOST_STAGES
+
+
+def _rereads(reader: Computed) -> bool:
+    return isinstance(reader, Formula) and (reader.is_contraction or reader.stays_with_reader)
 
 
 def _is_cheap_factor(tensor: Tensor, depth: int = 3) -> bool:

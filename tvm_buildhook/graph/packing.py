@@ -14,7 +14,7 @@ from tvm import ir
 
 from ..tir.ir import Expr, Load, loads, rewrite, uses
 from . import extents
-from .record import Event, Graph
+from .record import Event, Graph, current
 from .tensors import Array, Formula, Loops, View, Weight
 
 _PANEL = 16
@@ -86,4 +86,6 @@ def pack_weights(graph: Graph) -> None:
 
 
 def _repacked(weight: Weight, layout: _Layout) -> Weight:
-    return Weight(layout.shape(weight.shape), weight.dtype, weight.name, lambda: layout.array(weight.load()))
+    packed = Weight(layout.shape(weight.shape), weight.dtype, weight.name, lambda: layout.array(weight.load()))
+    current().items.insert(0, current().items.pop())  # before its readers
+    return packed
