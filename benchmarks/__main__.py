@@ -10,7 +10,18 @@ from pathlib import Path
 from harness import Row, table
 from plot import draw
 
-SUITES = ("builds", "machines", "calls", "operators", "unscheduled", "kernels", "models", "inference", "embed", "constants")
+SUITES = (
+    "builds",
+    "machines",
+    "calls",
+    "operators",
+    "unscheduled",
+    "kernels",
+    "models",
+    "inference",
+    "embed",
+    "constants",
+)
 
 
 def main() -> None:

@@ -29,7 +29,11 @@ FLOAT_MODELS = {
     "resnet": ("ResNet-18", [IMAGE], 1.814e9),
     "mobilenet": ("MobileNetV2", [IMAGE], 0.301e9),
     "vit": ("ViT-B/16", [IMAGE], 12 * 197 * (12 * 768**2 + 2 * 197 * 768) + 196 * 768**2),
-    "lstm": ("LSTM, 64 steps", [random.standard_normal((1, 64, 128), "float32")], 64 * 2 * 1024 * (384 + 768)),
+    "lstm": (
+        "LSTM, 64 steps",
+        [random.standard_normal((1, 64, 128), "float32")],
+        64 * 2 * 1024 * (384 + 768),
+    ),
 }
 OTHER_MODELS = {
     "minilm_int8": ("MiniLM in int8, 128 tokens", TOKENS, 0),
@@ -47,7 +51,10 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
     for stem, (name, inputs, operations) in (FLOAT_MODELS | OTHER_MODELS).items():
         if not re.search(pattern, stem):
             continue
-        model, session = importlib.import_module(stem).run, onnxruntime.InferenceSession(f"{stem}.onnx", options)
+        model, session = (
+            importlib.import_module(stem).run,
+            onnxruntime.InferenceSession(f"{stem}.onnx", options),
+        )
         named = {given.name: array for given, array in zip(session.get_inputs(), inputs, strict=True)}
         found, expected = model(*inputs), session.run(None, named)[0]
         error = np.abs((found[0] if isinstance(found, tuple) else found) - expected).max()
@@ -56,7 +63,9 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
         row = Row(name, *in_turns(*samplers, 7), "s", "ONNX Runtime", 1.15)
         if operations:
             floats.append(row)
-            row = Row(**{**vars(row), "name": f"{name} ({2e-9 * operations / np.median(row.ours):.0f} GFLOP/s)"})
+            row = Row(
+                **{**vars(row), "name": f"{name} ({2e-9 * operations / np.median(row.ours):.0f} GFLOP/s)"}
+            )
         yield row
     if floats:
         yield geometric_mean(floats, 0.9)

@@ -36,7 +36,7 @@ targets = {targets}
 WIDTH, HIDDEN, HEADS, HEAD, WORDS, TOKENS = 576, 1536, 9, 64, 49152, 512  # those of SmolLM2-135M
 MEMORY_BOUND = "rms_norm|swiglu|rope|kv_append|embedding|argmax|gemv|depthwise"
 ADDED_MEMORY = """
-import resource, torch, built
+import resource, torch, torch.nn.functional as f, built
 q, k, v = torch.randn(3, 9, 4096, 64)
 call = {}
 call(q[:, :8].clone(), k[:, :8].clone(), v[:, :8].clone())
@@ -45,7 +45,9 @@ call(q, k, v)
 print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
 """
 
-Case = tuple[str, Sequence[Any], Callable[..., Any]]  # a name that starts with the kernel's, its arguments, the peer
+Case = tuple[
+    str, Sequence[Any], Callable[..., Any]
+]  # a name that starts with the kernel's, its arguments, the peer
 
 
 def quantized_cases(torch: Any, dtype: Any, rows: int, depth: int, width: int, q4: str) -> Iterator[Case]:
@@ -95,7 +97,11 @@ def cases(torch: Any, dtype: Any) -> Iterator[Case]:
     for new in (TOKENS, 1):
         past = random(HEADS, TOKENS, HEAD), random(HEADS, TOKENS, HEAD)
         yield f"attention, {new} of {TOKENS} tokens", (random(HEADS, new, HEAD), *past), attention
-        yield f"kv_append, {new} of 2048 tokens", (random(HEADS, new, HEAD), 7, random(HEADS, 2048, HEAD)), append
+        yield (
+            f"kv_append, {new} of 2048 tokens",
+            (random(HEADS, new, HEAD), 7, random(HEADS, 2048, HEAD)),
+            append,
+        )
     yield from quantized_cases(torch, dtype, 128, WIDTH, HIDDEN, "matmul_q4")
     yield from quantized_cases(torch, dtype, 1, WIDTH, HIDDEN, "gemv_q4")
     yield "embedding", (torch.randint(WORDS, (TOKENS,)), random(WORDS, WIDTH)), f.embedding
@@ -160,7 +166,7 @@ def measure() -> list[Row]:
         write_project(folder := Path(name), ["cpu"])
         subprocess.run([sys.executable, "-m", "tvm_buildhook", "build", "-o", "."], cwd=folder, check=True)
         rows = rows_from([python, __file__, "cpu", "--json"], folder)
-        peer = "lambda *x: torch.nn.functional.scaled_dot_product_attention(*(y[None] for y in x), is_causal=True)"
+        peer = "lambda *x: f.scaled_dot_product_attention(*(y[None] for y in x), is_causal=True)"
         ours, theirs = (
             [float(subprocess.check_output([python, "-c", ADDED_MEMORY.format(call)], cwd=folder))]
             for call in ("built.attention", peer)

@@ -54,7 +54,11 @@ def rms_norm_bwd(dtype):
 def swiglu(dtype):
     shape = sizes("rows width")
     gate, up = tensor("gate", dtype, *shape), tensor("up", dtype, *shape)
-    return [gate, up, result(shape, dtype, lambda *i: wide(gate[i]) * te.sigmoid(wide(gate[i])) * wide(up[i]))]
+    return [
+        gate,
+        up,
+        result(shape, dtype, lambda *i: wide(gate[i]) * te.sigmoid(wide(gate[i])) * wide(up[i])),
+    ]
 
 
 def rope(dtype):
@@ -103,7 +107,11 @@ def kv_append(dtype):
 
 def matmul_q8(dtype):
     rows, depth, width = sizes("rows depth width")
-    x, w, scale = tensor("x", dtype, rows, depth), tensor("w", "int8", width, depth), tensor("scale", dtype, width)
+    x, w, scale = (
+        tensor("x", dtype, rows, depth),
+        tensor("w", "int8", width, depth),
+        tensor("scale", dtype, width),
+    )
     sums = over(te.sum, [rows, width], depth, lambda i, j, k: wide(x[i, k]) * wide(w[j, k]), "sums")
     return [x, w, scale, result(sums.shape, dtype, lambda i, j: sums[i, j] * wide(scale[j]))]
 
@@ -155,7 +163,18 @@ def depthwise(dtype):
 
 
 def kernels(target):
-    makers = [rms_norm, rms_norm_bwd, swiglu, rope, attention, matmul_q8, matmul_q4, gemv_q4, embedding, argmax]
+    makers = [
+        rms_norm,
+        rms_norm_bwd,
+        swiglu,
+        rope,
+        attention,
+        matmul_q8,
+        matmul_q4,
+        gemv_q4,
+        embedding,
+        argmax,
+    ]
     makers += [conv2d, depthwise, *[topk] * (target.kind.name == "llvm")]
     dtypes = ("float32", "float16", "bfloat16")
     return {

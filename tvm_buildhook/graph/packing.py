@@ -1,7 +1,7 @@
 """Stores each weight that a contraction reads in the order in which a CPU's tiles take it.
 
-That is panels of 16 columns, a term after a term. Every CPU level's vectors divide a panel, so one copy serves
-them all. Whatever else reads the weight, such as the lookup in a tied embedding, reads that copy too.
+That is panels of 16 columns, a term after a term. Every CPU level's vectors divide a panel, so one copy
+serves them all. Whatever else reads the weight, such as the lookup in a tied embedding, reads that copy too.
 """
 
 from __future__ import annotations
@@ -31,7 +31,9 @@ class _Layout:
 
     def index(self, index: Sequence[Expr]) -> list[Expr]:
         parts = [index[axis] // _PANEL if axis == self.column else index[axis] for axis in self.order]
-        return [*map(extents.simplified, parts if self.column is None else [*parts, index[self.column] % _PANEL])]
+        return [
+            *map(extents.simplified, parts if self.column is None else [*parts, index[self.column] % _PANEL])
+        ]
 
     def array(self, array: Array) -> Array:
         if self.column is None:
@@ -64,12 +66,23 @@ def pack_weights(graph: Graph) -> None:
     kept = {tensor for _, tensor in graph.outputs}  # as they are, for what takes them whole
     for item in graph.items:
         if isinstance(item, Event | View | Loops):
-            kept.update(item.tensors if isinstance(item, Event) else [item.source] if isinstance(item, View) else item.sources)
+            kept.update(
+                item.tensors
+                if isinstance(item, Event)
+                else [item.source]
+                if isinstance(item, View)
+                else item.sources
+            )
     formulas, packed = [item for item in graph.items if isinstance(item, Formula)], {}
     for formula in (each for each in formulas if each.is_contraction and each.axes):
         for load in loads(formula.body):
             weight = graph.tensors[load.source]
-            if not isinstance(weight, Weight) or not weight.is_float or weight in kept or weight.buffer in packed:
+            if (
+                not isinstance(weight, Weight)
+                or not weight.is_float
+                or weight in kept
+                or weight.buffer in packed
+            ):
                 continue
             if 0 not in weight.shape and (layout := _layout(formula, load, weight.shape)):
                 packed[weight.buffer] = _repacked(weight, layout), layout
@@ -86,6 +99,8 @@ def pack_weights(graph: Graph) -> None:
 
 
 def _repacked(weight: Weight, layout: _Layout) -> Weight:
-    packed = Weight(layout.shape(weight.shape), weight.dtype, weight.name, lambda: layout.array(weight.load()))
+    packed = Weight(
+        layout.shape(weight.shape), weight.dtype, weight.name, lambda: layout.array(weight.load())
+    )
     current().items.insert(0, current().items.pop())  # before its readers
     return packed

@@ -251,7 +251,9 @@ def _is_move(value: Expr) -> bool:
 
 
 def _reads_channels_last(value: Expr, axes: Sequence[Var]) -> bool:
-    return len(axes) > 2 and any(len(x.indices) >= len(axes) and uses(x.indices[-1], axes[1]) for x in loads(value))
+    return len(axes) > 2 and any(
+        len(x.indices) >= len(axes) and uses(x.indices[-1], axes[1]) for x in loads(value)
+    )
 
 
 def has_channels_last(x: Tensor) -> bool:
@@ -259,11 +261,15 @@ def has_channels_last(x: Tensor) -> bool:
     return _reads_channels_last(x[(axes := new_axes(x.rank))], axes)
 
 
-def _formula(shape: Shape, value: Expr, axes: tuple[Var, ...], channels_last: bool | None, **fields: Any) -> Tensor:
-    """By default it has its channels last if it reads such a tensor, so that an image is not turned at each step."""
+def _formula(
+    shape: Shape, value: Expr, axes: tuple[Var, ...], channels_last: bool | None, **fields: Any
+) -> Tensor:
+    """By default its channels are last if they are in what it reads, so that no step turns the image."""
     if not (_reads_channels_last(value, axes) if channels_last is None else channels_last):
         return Formula(shape, dtype(value), value, axes, **fields)
-    stored = Formula((shape[0], *shape[2:], shape[1]), dtype(value), value, (axes[0], *axes[2:], axes[1]), **fields)
+    stored = Formula(
+        (shape[0], *shape[2:], shape[1]), dtype(value), value, (axes[0], *axes[2:], axes[1]), **fields
+    )
     return compute(shape, lambda n, c, *rest: stored[(n, *rest, c)])
 
 
@@ -278,7 +284,9 @@ def compute(
     value = extents.expression(element(*axes))
     reads_nothing = not loads(value)
     inline = inline or _is_move(value) or (reads_nothing and len(nodes(value)) <= _MOST_INLINED_NODES)
-    tensor = _formula(shape, value, axes, False if inline else None, is_inlined=inline, stays_with_reader=stays_with_reader)
+    tensor = _formula(
+        shape, value, axes, False if inline else None, is_inlined=inline, stays_with_reader=stays_with_reader
+    )
     return _listed_if_possible(tensor) if reads_nothing else tensor
 
 
@@ -304,7 +312,9 @@ def reduce(
     value = term(axes, steps)
     reduced = tuple(zip(steps, lengths, strict=True))
     channels_last = bool(channels_last) if is_contraction else channels_last
-    tensor = _formula(shape, value, axes, channels_last, reduced=reduced, reducer=reducer, is_contraction=is_contraction)
+    tensor = _formula(
+        shape, value, axes, channels_last, reduced=reduced, reducer=reducer, is_contraction=is_contraction
+    )
     return tensor if loads(value) else _listed_if_possible(tensor)
 
 

@@ -50,7 +50,7 @@ class Stage:
     init: Expr | None
     """The element's value before a reduction; None for a map."""
     epilogue: tuple[Load, Expr] | None = None
-    """An element that exists only in registers, for a reduction to work in; and the output, in terms of it."""
+    """An element that a reduction works in, which is only in registers; and the output in terms of it."""
 
     @property
     def buffer(self) -> Buffer:
@@ -223,7 +223,9 @@ def _separable(first: Stage, second: Stage, axes: Sequence[Axis]) -> bool:
     for writer, other in ((first, second), (second, first)):
         for load in loads([other.output, *other.formulas], writer.buffer):
             dims = [writer.dimension(axis) for axis in axes if axis in writer.axes]
-            if len(dims) < len(axes) or not all(same(load.indices[d], writer.output.indices[d]) for d in dims):
+            if len(dims) < len(axes) or not all(
+                same(load.indices[d], writer.output.indices[d]) for d in dims
+            ):
                 return False
     return True
 

@@ -19,20 +19,46 @@ typedef struct {
   bool is_ascending;
 } Sort;
 
+/* A sort's lines: one at each place before its axis, and at each of `step` places after it. */
+typedef struct {
+  Sort sort;
+  int64_t count, step, length, kept;
+} SortLines;
+
+enum { SORT_WORTH_THREADS = 1 << 15 }; /* elements */
+
 static bool is_sortable(DLDataType dtype) {
   bool is_float = (dtype.code == kDLFloat && dtype.bits >= 16) || dtype.code == kDLBfloat;
   return dtype.lanes == 1 && dtype.bits % 8 == 0 && dtype.bits <= 64 && (is_float || is_integer_dtype(dtype));
 }
 
-/* Every platform of ours is little-endian. The element's bits go to the top of the key. */
-static uint64_t sort_key(const char* element, DLDataType dtype) {
-  const uint64_t sign = (uint64_t)1 << 63;
+/* An element's bits, at the top of a word. Every platform of ours is little-endian. */
+static inline uint64_t top_bits(const char* element, int size) {
   uint64_t bits = 0;
-  for (int byte = 0; byte < dtype.bits / 8; ++byte) bits = bits >> 8 | (uint64_t)(uint8_t)element[byte] << 56;
-  if (is_integer_dtype(dtype)) return dtype.code == kDLInt ? bits ^ sign : bits;
-  int exponent_bits = dtype.bits == 64 ? 11 : dtype.bits == 16 && dtype.code == kDLFloat ? 5 : 8;
-  uint64_t magnitude = bits & ~sign, infinity = sign - (sign >> exponent_bits);
-  return magnitude > infinity ? UINT64_MAX : bits & sign ? sign - magnitude : sign + magnitude;
+  memcpy(&bits, element, (size_t)size);
+  return bits << (64 - 8 * size);
+}
+
+/* Puts into `items` the elements from `*at` on whose keys are at most `limit`, until it has `room` of them. */
+static inline size_t collect_items(const SortLines* lines, const char* line, int size, int64_t* at, uint64_t limit,
+                                   SortItem* items, size_t room) {
+  const DLDataType dtype = lines->sort.input->dtype;
+  const bool is_integer = is_integer_dtype(dtype);
+  const int exponent_bits = dtype.bits == 64 ? 11 : dtype.bits == 16 && dtype.code == kDLFloat ? 5 : 8;
+  const uint64_t sign = (uint64_t)1 << 63, infinity = sign - (sign >> exponent_bits);
+  const uint64_t bias = dtype.code == kDLInt ? sign : 0, flip = lines->sort.is_ascending ? 0 : UINT64_MAX;
+  const int64_t stride = lines->step * size, length = lines->length;
+  size_t count = 0;
+  int64_t i = *at;
+  for (; i < length; ++i) {
+    uint64_t bits = top_bits(line + i * stride, size), magnitude = bits & ~sign, negative = 0 - (bits >> 63);
+    uint64_t key = is_integer ? bits ^ bias : magnitude > infinity ? UINT64_MAX : (bits ^ (negative | sign)) - negative;
+    if ((key ^ flip) > limit) continue;
+    if (count == room) break;
+    items[count++] = (SortItem){key ^ flip, i};
+  }
+  *at = i;
+  return count;
 }
 
 static void store_index(char* place, DLDataType dtype, int64_t index) {
@@ -77,25 +103,48 @@ static int check_sort(const Sort* sort, int64_t kept) {
                    (long long)input->shape[sort->axis]);
 }
 
-/* Sorts the line of elements at one place before the axis and one after it. */
-static void sort_line(const Sort* sort, int64_t outer, int64_t inner, int64_t step, int64_t kept, SortItem* items) {
-  const DLTensor* input = sort->input;
-  int64_t length = input->shape[sort->axis], size = element_bytes(input), sorted = length;
-  if (sort->counts) sorted = ((const int32_t*)first_element(sort->counts))[outer];
-  sorted = sorted < 0 ? 0 : sorted > length ? length : sorted;
-  const char* line = (const char*)first_element(input) + (outer * length * step + inner) * size;
-  for (int64_t i = 0; i < length; ++i) {
-    uint64_t key = sort_key(line + i * step * size, input->dtype);
-    items[i] = (SortItem){sort->is_ascending ? key : ~key, i};
+/* Leaves a line's first `kept` in `items`. Each time that those fill up, the last one kept sets a new limit. */
+static void rank_line(const SortLines* lines, const char* line, size_t sorted, SortItem* items, size_t room) {
+  const int size = (int)element_bytes(lines->sort.input);
+  const size_t kept = (size_t)lines->kept;
+  uint64_t limit = UINT64_MAX;
+  size_t count = 0;
+  for (int64_t at = 0; at < lines->length; count = kept) {
+    /* With a constant size, an element is one load. */
+    count += size == 2   ? collect_items(lines, line, 2, &at, limit, items + count, room - count)
+             : size == 4 ? collect_items(lines, line, 4, &at, limit, items + count, room - count)
+                         : collect_items(lines, line, size, &at, limit, items + count, room - count);
+    sort_items(items, count < sorted ? count : sorted, kept, items + room);
+    limit = items[kept - 1].key - (items[kept - 1].key > 0);
   }
-  sort_items(items, (size_t)sorted, (size_t)kept, items + length);
-  for (int64_t i = 0; i < kept; ++i) {
-    int64_t at = (outer * kept + i) * step + inner, index = items[i].index;
+}
+
+static void sort_line(const SortLines* lines, int64_t outer, int64_t inner, SortItem* items, size_t room) {
+  const Sort* sort = &lines->sort;
+  int64_t size = element_bytes(sort->input), step = lines->step;
+  int64_t sorted = sort->counts ? ((const int32_t*)first_element(sort->counts))[outer] : lines->length;
+  const char* line = (const char*)first_element(sort->input) + (outer * lines->length * step + inner) * size;
+  rank_line(lines, line, sorted < 0 ? 0 : (size_t)sorted, items, room);
+  for (int64_t i = 0; i < lines->kept; ++i) {
+    int64_t at = (outer * lines->kept + i) * step + inner, index = items[i].index;
     if (sort->values) memcpy((char*)first_element(sort->values) + at * size, line + index * step * size, (size_t)size);
     if (sort->indices) {
       store_index((char*)first_element(sort->indices) + at * element_bytes(sort->indices), sort->indices->dtype, index);
     }
   }
+}
+
+static int sort_share(int task, TbhParallelEnv* env, void* closure) {
+  const SortLines* lines = closure;
+  int64_t share = (lines->count + env->num_task - 1) / env->num_task, wanted = 2 * lines->kept + 16;
+  size_t room = (size_t)(wanted < lines->length ? wanted : lines->length);
+  if (task * share >= lines->count) return 0;
+  SortItem* items = allocate_workspace(kDLCPU, 0, 2 * (uint64_t)room * sizeof *items, kDLUInt, 8);
+  if (!items) return -1;
+  for (int64_t line = task * share; line < (task + 1) * share && line < lines->count; ++line) {
+    sort_line(lines, line / lines->step, line % lines->step, items, room);
+  }
+  return free_workspace(kDLCPU, 0, items);
 }
 
 /* Keeps the first `kept` of each line, or all if that is below 1. */
@@ -114,10 +163,8 @@ static int run_sort(Sort sort, int64_t kept) {
     return tbh_raise("ValueError", "its sort needs an int32 count for each row");
   }
   if (!lines || !step || !kept) return 0;
-  SortItem* items = allocate_workspace(kDLCPU, 0, 2 * (uint64_t)length * sizeof *items, kDLUInt, 8);
-  if (!items) return -1;
-  for (int64_t line = 0; line < lines * step; ++line) sort_line(&sort, line / step, line % step, step, kept, items);
-  return free_workspace(kDLCPU, 0, items);
+  SortLines all = {sort, lines * step, step, length, kept};
+  return tbh_parallel_launch(sort_share, &all, all.count > 1 && all.count * length >= SORT_WORTH_THREADS ? 0 : 1);
 }
 
 static int refuse_sort_arguments(void) { return tbh_raise("TypeError", "a sort got the wrong number of arguments"); }

@@ -148,7 +148,9 @@ def convolution(
         )
     else:
         shape = (batch, *counts, group, each)
-        result = reduce("sum", shape, lengths, lambda i, k: term(i[0], i[-2], i[-2] * each + i[-1], i[1:-2], k), True)
+        result = reduce(
+            "sum", shape, lengths, lambda i, k: term(i[0], i[-2], i[-2] * each + i[-1], i[1:-2], k), True
+        )
         result = moved(reshaped(result, (batch, *counts, w.shape[0])), x.rank - 1, 1)
     return _with_bias(result, bias).astype(x.dtype)
 

@@ -1,11 +1,12 @@
 """Winograd's 3 by 3 convolution, which makes 4 by 4 results with 36 multiplications in place of 144.
 
-Along each axis, six inputs and three weights are taken as polynomials, evaluated at five points and at infinity,
-multiplied there, and interpolated. It rounds differently from the plain sum, as docs/schedules.md describes.
+Along each axis, six inputs and three weights are taken as polynomials, evaluated at five points and at
+infinity, multiplied there, and interpolated. It rounds otherwise than the plain sum: see docs/schedules.md.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -28,7 +29,10 @@ _FEWEST_TILES = 9  # with fewer, so does loading weights that are four times as 
 
 def _powers(count: int) -> list[list[Fraction]]:
     """Evaluates a polynomial of `count` coefficients at each point."""
-    return [*([point**k for k in range(count)] for point in _POINTS), [Fraction(k == count - 1) for k in range(count)]]
+    return [
+        *([point**k for k in range(count)] for point in _POINTS),
+        [Fraction(k == count - 1) for k in range(count)],
+    ]
 
 
 def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
@@ -40,9 +44,11 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
 
 
 def _matrices() -> tuple[Array, Array, Array]:
-    """Give the transforms of the inputs, the weights and the products. The first and last are exact in float32."""
+    """Give the transforms of inputs, weights and products. The first and last are exact in float32."""
     others = [[other for other in _POINTS if other != point] for point in _POINTS]
-    scales = [np.prod([point - other for other in rest]) for point, rest in zip(_POINTS, others, strict=True)]
+    scales = [
+        math.prod([point - other for other in rest]) for point, rest in zip(_POINTS, others, strict=True)
+    ]
     weights = [[power / scale for power in row] for row, scale in zip(_powers(3), [*scales, 1], strict=True)]
     inputs = [_with_roots(roots) for roots in (*others, _POINTS)]
     return np.array(inputs, "float32"), np.array(weights, "float64"), np.array(_powers(_RESULTS), "float32").T
@@ -58,7 +64,7 @@ def suits(x: Tensor, w: Tensor, counts: Sequence[Extent]) -> bool:
 
 
 def _transformed(matrix: Array, weights: Array) -> Array:
-    """Give [point, point, filter, channel]. The sums have a fixed order, so that the bytes are reproducible."""
+    """Give [point, point, filter, channel]. The sums have a fixed order, for reproducible bytes."""
     result = weights.transpose(2, 3, 0, 1).astype("float64")
     for _ in range(2):
         result = np.stack([row[0] * result[0] + row[1] * result[1] + row[2] * result[2] for row in matrix], 1)
@@ -74,10 +80,21 @@ def convolve(x: Tensor, w: Any, before: Sequence[Extent], counts: Sequence[Exten
     image = padded(x, [0, 0, *before], extended, tirx.const(0, x.dtype), stays_with_reader=True)
     forth = Weight(of_inputs.shape, x.dtype, "winograd/inputs", lambda: of_inputs)
     back = Weight(of_products.shape, x.dtype, "winograd/products", lambda: of_products)
-    weights = Weight((_INPUTS, _INPUTS, filters, channels), x.dtype, w.name, lambda: _transformed(of_weights, w.load()))
+    weights = Weight(
+        (_INPUTS, _INPUTS, filters, channels), x.dtype, w.name, lambda: _transformed(of_weights, w.load())
+    )
 
-    def summed(shape: Sequence[Extent], length: int, factors: Callable[..., Any], is_contraction: bool = False) -> Tensor:
-        return reduce("sum", shape, [length], lambda i, k: tirx.Mul(*factors(*i, *k)), is_contraction, channels_last=False)
+    def summed(
+        shape: Sequence[Extent], length: int, factors: Callable[..., Any], is_contraction: bool = False
+    ) -> Tensor:
+        return reduce(
+            "sum",
+            shape,
+            [length],
+            lambda i, k: tirx.Mul(*factors(*i, *k)),
+            is_contraction,
+            channels_last=False,
+        )
 
     # A tile is at (y, x), a point at (a, b), and a pixel at (i, j).
     columns = summed(

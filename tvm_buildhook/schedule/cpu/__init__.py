@@ -16,10 +16,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tvm import ir, s_tir, tirx
+from tvm import s_tir, tirx
 
 from ...tir.data import data_variables
-from ...tir.ir import Buffer, Stmt, among, nodes, seq
+from ...tir.ir import Buffer, Stmt, among, seq
 from .. import Scheduler, stages
 from ..stages import Rows, Stage, Verbatim
 from . import argmax, blocks, contractions, fusion, matmul, nests
@@ -42,13 +42,18 @@ def schedule(func: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
     steps = fusion.inline(program.steps, program.temporaries, machine)
     steps = fusion.add_epilogues(steps, program.temporaries, machine)
     writer = Writer(machine, data_variables(func))
-    body = _write_all(writer, blocks.group(steps, program.temporaries, machine), program.temporaries, program.shared)
+    body = _write_all(
+        writer, blocks.group(steps, program.temporaries, machine), program.temporaries, program.shared
+    )
     root = s_tir.SBlock([], [], [], "root", body, alloc_buffers=list(program.others))
     return func.with_body(s_tir.SBlockRealize([], True, root)).with_attr("tirx.is_scheduled", True)
 
 
 def _write_all(
-    writer: Writer, given: Sequence[Stage | Rows | Verbatim], temporaries: Sequence[Buffer], shared: Sequence[Buffer] = ()
+    writer: Writer,
+    given: Sequence[Stage | Rows | Verbatim],
+    temporaries: Sequence[Buffer],
+    shared: Sequence[Buffer] = (),
 ) -> Stmt:
     """Each buffer has memory from its first use to its last."""
     steps = fusion.group(given, temporaries, writer.machine)

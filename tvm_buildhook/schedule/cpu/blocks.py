@@ -1,6 +1,6 @@
 """Runs two contractions and the softmax between them for a block of rows at a time, as attention needs.
 
-Only one block's scores are ever in memory. Each row is still computed whole, so nothing changes in its numbers.
+Only one block's scores are ever in memory. Each row is still computed whole, so its numbers do not change.
 """
 
 from __future__ import annotations
@@ -24,7 +24,9 @@ class Blocks(Rows):
     """The last axis that the stages share is taken in blocks."""
 
 
-def group(steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine) -> list[Stage | Verbatim | Rows]:
+def group(
+    steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine
+) -> list[Stage | Verbatim | Rows]:
     grouped: list[Stage | Verbatim | Rows] = []
     rest = list(steps)
     while rest:
@@ -36,13 +38,18 @@ def group(steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], mach
         others = [step for step in steps if step not in members]
         written = [stage.buffer for stage in members if among(stage.buffer, temporaries)]
         private = [buffer for buffer in written if not any(touches(step, buffer) for step in others)]
-        grouped += [*(step for step in rest[:end] if step not in members), Blocks(members, depth, tuple(private))]
+        grouped += [
+            *(step for step in rest[:end] if step not in members),
+            Blocks(members, depth, tuple(private)),
+        ]
         rest = rest[end:]
     return grouped
 
 
-def _members(steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine) -> tuple[tuple[Stage, ...], int]:
-    """Give the stages from the first to a second contraction. Those between that are left out can go before."""
+def _members(
+    steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine
+) -> tuple[tuple[Stage, ...], int]:
+    """Give the stages from the first to a second contraction. Those that it skips can go before them."""
     first = isinstance(steps[0], Stage) and contractions.match(steps[0], machine)
     if not first:
         return (), 0
@@ -61,13 +68,17 @@ def _members(steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], m
             break
         if second := contractions.match(step, machine):
             # Layers of a network also follow each other, but each block would read all their weights again.
-            has_softmax = any(operator(call) == "exp" for call in nodes([m.formulas for m in members], ir.Call))
+            has_softmax = any(
+                operator(call) == "exp" for call in nodes([m.formulas for m in members], ir.Call)
+            )
             is_by_rows = all(each.stage.axes[depth - 1] in each.rows for each in (first, second))
             return (tuple(members), depth) if has_softmax and is_by_rows else ((), 0)
     return (), 0
 
 
-def write(writer: Writer, blocks: Blocks, write_all: Callable[[Writer, Sequence[Stage], Sequence[Buffer]], Stmt]) -> Stmt:
+def write(
+    writer: Writer, blocks: Blocks, write_all: Callable[[Writer, Sequence[Stage], Sequence[Buffer]], Stmt]
+) -> Stmt:
     (*batch, rows), index = blocks.stages[0].axes[: blocks.depth], writer.machine.index
     head: list[Stmt] = []
     total, step = tirx.max(rows.extent, 1), writer.machine.tile[0]
@@ -80,7 +91,9 @@ def write(writer: Writer, blocks: Blocks, write_all: Callable[[Writer, Sequence[
 
     inner = (contractions.size([*s.axes[blocks.depth :], *s.reduced], index) for s in blocks.stages)
     extents, work = [*(axis.extent for axis in batch), parts(rows.extent, height)], sum(inner) * height // 8
-    return seq(*head, threads.share(writer, extents, work, lambda spans: writer.nest(spans, block), large=True))
+    return seq(
+        *head, threads.share(writer, extents, work, lambda spans: writer.nest(spans, block), large=True)
+    )
 
 
 def _restricted(blocks: Blocks, batch: Sequence[Expr], rows: Span) -> tuple[list[Stage], list[Buffer]]:
@@ -89,8 +102,14 @@ def _restricted(blocks: Blocks, batch: Sequence[Expr], rows: Span) -> tuple[list
     for stage in blocks.stages:
         if among(stage.buffer, blocks.private):
             dims = [stage.dimension(axis) for axis in stage.axes[: blocks.depth]]
-            shape = [tirx.IntImm(dtype(rows[1]), _ROWS), *(n for dim, n in enumerate(stage.buffer.shape) if dim not in dims)]
-            homes[stage.buffer] = tirx.decl_buffer(shape, stage.buffer.dtype, stage.buffer.name, layout=None), dims
+            shape = [
+                tirx.IntImm(dtype(rows[1]), _ROWS),
+                *(n for dim, n in enumerate(stage.buffer.shape) if dim not in dims),
+            ]
+            homes[stage.buffer] = (
+                tirx.decl_buffer(shape, stage.buffer.dtype, stage.buffer.name, layout=None),
+                dims,
+            )
 
     def restrict(stage: Stage) -> Stage:
         *outer, old = stage.axes[: blocks.depth]

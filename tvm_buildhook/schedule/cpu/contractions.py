@@ -59,7 +59,9 @@ def locate(axes: Sequence[Axis], flat: Expr) -> dict[Expr, Expr]:
 
 def match(stage: Stage, machine: Machine) -> Contraction | None:
     term = stage.term()
-    if not (stage.reduced and stage.axes and isinstance(stage.value, tirx.Add) and isinstance(term, tirx.Mul)):
+    if not (
+        stage.reduced and stage.axes and isinstance(stage.value, tirx.Add) and isinstance(term, tirx.Mul)
+    ):
         return None
     kind = dtype(term)
     if kind == "bool" or (machine.is_dsp and ("int" not in kind or itemsize(kind) > 4)):

@@ -37,7 +37,9 @@ def in_words(contraction: Contraction, machine: Machine) -> Contraction:
         return functools.reduce(tirx.BitwiseOr, fields)
 
     reduced = tuple(Axis(axis.var, words) if each is axis else each for each in stage.reduced)
-    return replace(contraction, stage=replace(stage, reduced=reduced), left=word(left), right=word(right), dot=dot)
+    return replace(
+        contraction, stage=replace(stage, reduced=reduced), left=word(left), right=word(right), dot=dot
+    )
 
 
 def _fits(factor: Expr, kind: str) -> bool:

@@ -133,27 +133,25 @@ def _log(f: _Formula, x: Expr) -> Expr:
     return tirx.Select(tirx.And(f.real(0) < x, x < infinity), result, special)
 
 
-# erfc(x) * exp(x * x) for x from 1 to 4, in powers of 1 / x - 5 / 8: the interpolant at Chebyshev's points.
-_SCALED_ERFC = (
-    0.305953007,
-    0.382283685,
-    -0.172397978,
-    0.0437852302,
-    0.0234250139,
-    -0.0475871254,
-    0.0427074471,
-    -0.0196050294,
+# erf(x) = y / sqrt(1 + y * y) with y = x + x * p(x * x). These make the largest relative error of erf least.
+_ERF = (
+    0.128379151,
+    0.342222601,
+    0.0804573372,
+    0.0126533536,
+    0.00137962284,
+    0.000146160644,
+    6.28305907e-06,
+    2.05386209e-06,
+    -1.37176428e-07,
+    1.35932998e-08,
 )
 
 
 def _erf(f: _Formula, x: Expr) -> Expr:
-    size = f.at_most(f.let(tirx.abs(x)), 4)
-    square = f.let(size * size)
-    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)]
-    scaled = f.polynomial(f.let(f.real(1) / size - f.real(5 / 8)), _SCALED_ERFC)
-    exponent, q = f.split_exp(f.let(square * f.real(-1)), f.format.bias)
-    large = f.real(1) - (q + f.real(1)) * f.from_exponent(exponent) * scaled
-    return f.with_sign(tirx.Select(size < f.real(1), size * f.polynomial(square, series), large), x)
+    x = f.at_most(f.let(tirx.Select(x < f.real(-6), f.real(-6), x)), 6)
+    y = f.let(x * f.polynomial(f.let(x * x), _ERF) + x)
+    return y / tirx.sqrt(y * y + f.real(1))
 
 
 _FUNCTIONS: dict[str, Callable[[_Formula, Expr], Expr]] = {

@@ -7,7 +7,20 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ...tir.ir import Buffer, Expr, Load, among, constant, loads, nodes, operator, rewrite, same, substitute, uses
+from ...tir.ir import (
+    Buffer,
+    Expr,
+    Load,
+    among,
+    constant,
+    loads,
+    nodes,
+    operator,
+    rewrite,
+    same,
+    substitute,
+    uses,
+)
 from ..stages import Rows, Stage, Verbatim, buffers_of, touches
 from . import contractions, vectors
 from .machine import Machine
@@ -26,7 +39,7 @@ def inline(steps: Sequence[Step], temporaries: Sequence[Buffer], machine: Machin
 
 
 def add_epilogues(steps: Sequence[Step], temporaries: Sequence[Buffer], machine: Machine) -> list[Step]:
-    """Apply the map that follows a reduction, such as a bias and an activation, before the result is stored."""
+    """Apply the map that follows a reduction, such as a bias, before the result is stored."""
     return _merge(steps, temporaries, lambda a, b: _with_epilogue(a, b, machine))
 
 
@@ -53,7 +66,9 @@ def _merge(
         if not all(isinstance(step, Stage) and step.buffer in users for step in between):
             continue
         written = [step.buffer for step in (producer, *between, consumer) if isinstance(step, Stage)]
-        is_read_later = uses([producer.inputs, producer.init], *written) or consumer.buffer.same_as(producer.buffer)
+        is_read_later = uses([producer.inputs, producer.init], *written) or consumer.buffer.same_as(
+            producer.buffer
+        )
         if not is_read_later and not loads(consumer.output.indices) and (both := merged(producer, consumer)):
             steps[at], steps[last] = None, both
             for load in producer.inputs:
@@ -81,7 +96,11 @@ def _worth_inlining(producer: Stage, consumer: Stage, machine: Machine) -> bool:
     is_in_step = all(isinstance(i, (ir.Var, tirx.IntImm)) for i in reads[0].indices)
     if contraction := contractions.match(consumer, machine):
         # The factor that is packed into panels is computed there, as quantized weights are.
-        return is_in_step and uses(contraction.right, producer.buffer) and not uses(contraction.left, producer.buffer)
+        return (
+            is_in_step
+            and uses(contraction.right, producer.buffer)
+            and not uses(contraction.left, producer.buffer)
+        )
     if consumer.axes and (condition := _padding_condition(_expanded(producer, reads[0]))) is not None:
         return not uses(condition, consumer.axes[-1].var) or (is_in_step and not consumer.reduced)
     # Anything else must be computed once an element: not broadcast, and not under a sliding window.
@@ -102,7 +121,9 @@ def _is_view(value: Expr) -> bool:
 
 
 def _expanded(producer: Stage, load: Load) -> Expr:
-    return substitute(producer.value, {axis.var: load.indices[producer.dimension(axis)] for axis in producer.axes})
+    return substitute(
+        producer.value, {axis.var: load.indices[producer.dimension(axis)] for axis in producer.axes}
+    )
 
 
 def _inlined(producer: Stage, consumer: Stage) -> Stage:
@@ -126,7 +147,9 @@ def _with_epilogue(reduction: Stage, follower: Stage, machine: Machine) -> Stage
     pairs = list(zip(partners, reduction.axes, strict=True))
     if not all(same(theirs.extent, own.extent) for theirs, own in pairs):
         return None
-    value = rewrite(follower.value, ir.TensorLoad, lambda load: reduction.output if same(load, read) else load)
+    value = rewrite(
+        follower.value, ir.TensorLoad, lambda load: reduction.output if same(load, read) else load
+    )
     output, value = substitute([follower.output, value], {theirs.var: own.var for theirs, own in pairs})
     return replace(reduction, output=output, epilogue=(reduction.output, value))
 
@@ -149,7 +172,9 @@ def group(steps: Sequence[Step | Rows], temporaries: Sequence[Buffer], machine: 
         written = [stage.buffer for stage in rows.stages if among(stage.buffer, temporaries)]
         return replace(rows, private=tuple(b for b in written if sum(touches(s, b) for s in grouped) == 1))
 
-    return [with_private(step) if isinstance(step, Rows) and step not in finished else step for step in grouped]
+    return [
+        with_private(step) if isinstance(step, Rows) and step not in finished else step for step in grouped
+    ]
 
 
 def _shared_depth(stages: Sequence[Stage], machine: Machine) -> int:

@@ -110,7 +110,9 @@ class Writer:
 
     def prefetch(self, element: Load) -> Stmt:
         address = tirx.call_intrin("handle", "tirx.address_of", self._at_home(element))
-        return tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1))  # to read, into level 2
+        return tirx.Evaluate(
+            tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)
+        )  # to read, into level 2
 
     def bind(self, value: Expr, stmts: list[Stmt]) -> Expr:
         """Name `value` at the end of `stmts`, so that it is computed there and once."""

@@ -1,8 +1,8 @@
 """Loops for contractions. The rows, and likewise the columns, are taken as one flat axis.
 
-A task has a block of columns, whose part of the right factor lies in panels in the second level of cache. A few
-rows of the left factor at a time pass all those panels, with a tile of sums in registers for each. Then the
-epilogue takes those rows' sums to the output.
+A task has a block of columns, whose part of the right factor lies in panels in the second level of cache.
+A few rows of the left factor at a time pass all those panels, with a tile of sums in registers for each.
+Then the epilogue takes those rows' sums to the output.
 """
 
 from __future__ import annotations
@@ -12,13 +12,12 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ...tir.data import convert
-from ...tir.ir import Buffer, Expr, Stmt, choose, constant, dtype, itemsize, product, seq, substitute
-from ..stages import Axis, Stage
+from ...tir.ir import Expr, Stmt, choose, constant, dtype, itemsize, product, seq, substitute
+from ..stages import Stage
 from . import contractions, dots, nests, threads, vectors
 from .contractions import THIN, Contraction, locate, size
 from .loops import Point, Span, Writer, parts
-from .panels import Layer, Panels
+from .panels import Layer, Panels, StoredPanels
 
 _BLOCK_BYTES = 192 << 10  # of a block's panels
 _BLOCK_COLUMNS = 256
@@ -49,7 +48,10 @@ class _Tiling:
         self.writer, self.of, self.stage = writer, contraction, contraction.stage
         machine = writer.machine
         self.dtype = dtype(self.stage.total)
-        self.rows, self.columns = size(contraction.rows, machine.index), size(contraction.columns, machine.index)
+        self.rows, self.columns = (
+            size(contraction.rows, machine.index),
+            size(contraction.columns, machine.index),
+        )
         self.lanes = machine.vector_bytes // itemsize(self.dtype)
         self.height, vectors_wide = machine.tile
         if (columns := constant(self.columns)) is not None:
@@ -104,11 +106,20 @@ class _Tiling:
         def at_most(value: Expr, limit: Expr | int) -> Expr:
             return self.writer.index(limit) if constant(value) is None else value
 
-        most = size(self.stage.reduced, self.writer.machine.index) if self.stored is not None else _LAYER_TERMS + 32
-        terms, wide = at_most(self.depth * self.inner, tirx.max(self.inner, most)), at_most(self.wide, _BLOCK_COLUMNS)
+        most = (
+            size(self.stage.reduced, self.writer.machine.index)
+            if self.stored is not None
+            else _LAYER_TERMS + 32
+        )
+        terms, wide = (
+            at_most(self.depth * self.inner, tirx.max(self.inner, most)),
+            at_most(self.wide, _BLOCK_COLUMNS),
+        )
         kept = self.height if constant(self.layers) == 1 else at_most(self.tall, _SHARING_ROWS)
         sizes = {"sums": kept * wide, "rows": terms * self.height}
-        sizes["panels"] = at_most(terms * self.wide, tirx.max(terms * max(64, self.width), _BLOCK_BYTES // itemsize(self.dtype)))
+        sizes["panels"] = at_most(
+            terms * self.wide, tirx.max(terms * max(64, self.width), _BLOCK_BYTES // itemsize(self.dtype))
+        )
         is_needed = {"sums": True, "rows": self.copies_left, "panels": self.stored is None}
         return {name: count for name, count in sizes.items() if is_needed[name]}
 
@@ -121,7 +132,11 @@ class _Tiling:
         def layer(number: Expr) -> Stmt:
             stmts: list[Stmt] = []
             first = self.stage.reduced[0].extent
-            terms = writer.whole(first) if constant(self.layers) == 1 else writer.part(number, self.depth, first, stmts)
+            terms = (
+                writer.whole(first)
+                if constant(self.layers) == 1
+                else writer.part(number, self.depth, first, stmts)
+            )
             own = Layer(writer, self.of, terms)
             panels = None
             if self.stored is None:
@@ -134,24 +149,35 @@ class _Tiling:
                 span = rows[0] + start, height
                 # Between layers, all the rows' sums are kept.
                 home = writer.bind(tirx.if_then_else(self.layers > 1, start, 0) * self.wide, setup)
-                finish = lambda: writer.loop(height, lambda i: self._finish(batch, span[0] + i, columns, home + i * self.wide))
+
+                def finish(i: Expr) -> Stmt:
+                    return self._finish(batch, span[0] + i, columns, home + i * self.wide)
+
+                turn = span[0] // self.height, parts(self.rows, self.height)
+                right = panels or StoredPanels(
+                    own, self.width, self.lanes, batch, columns[0], self.wide, turn
+                )
                 return seq(
                     *setup,
-                    self._tiles(own, panels, batch, span, columns, home, number > 0),
-                    choose(number + 1 >= self.layers, finish, seq),
+                    self._tiles(right, span, columns[1], home, number > 0),
+                    choose(number + 1 >= self.layers, lambda: writer.loop(height, finish), seq),
                 )
 
             return seq(*stmts, writer.loop(parts(rows[1], self.height), tile_row))
 
         return seq(*head, writer.loop(self.layers, layer))
 
-    def _left_rows(self, layer: Layer, batch: Point, rows: Span, stmts: list[Stmt]) -> Callable[[int, Point, Expr], Expr]:
-        """Give the left factor by a tile's row, a term and its slot. Rows past the edge repeat the last one."""
+    def _left_rows(
+        self, layer: Layer, batch: Point, rows: Span, stmts: list[Stmt]
+    ) -> Callable[[int, Point, Expr], Expr]:
+        """Give the left factor by a tile's row, a term and its slot. Rows past the edge repeat the last."""
         writer, reduced = self.writer, self.stage.reduced
 
         def row(i: Expr, stmts: list[Stmt]) -> Expr:
             point = locate(self.of.rows, rows[0] + tirx.min(i, rows[1] - 1))
-            return substitute(self.of.left, {**batch, **{var: writer.bind(at, stmts) for var, at in point.items()}})
+            return substitute(
+                self.of.left, {**batch, **{var: writer.bind(at, stmts) for var, at in point.items()}}
+            )
 
         if not self.copies_left:
             formulas = [row(writer.index(i), stmts) for i in range(self.height)]
@@ -168,21 +194,17 @@ class _Tiling:
         return lambda i, term, slot: copy[i * count + slot]
 
     def _tiles(
-        self, layer: Layer, panels: Panels | None, batch: Point, rows: Span, columns: Span, home: Expr, adds: Expr
+        self, panels: Panels | StoredPanels, rows: Span, columns: Expr, home: Expr, adds: Expr
     ) -> Stmt:
         """The sums of a few rows with all of a block's columns. They go to `home`, or are added there."""
         writer, width, lanes, head = self.writer, self.width, self.lanes, list[Stmt]()
-        left, sums = self._left_rows(layer, batch, rows, head), self.scratch["sums"]
+        left, sums = self._left_rows(panels.layer, panels.batch, rows, head), self.scratch["sums"]
         places = [(i, j) for i in range(self.height) for j in range(0, width, lanes)]
 
         def tile(panel: Expr) -> Stmt:
             totals = writer.registers(self.height * width, self.dtype)
             stmts = [tirx.AllocBuffer(totals)]
-            if panels is None:
-                right, prefetch = self._stored_panel(batch, columns[0] + panel * width, rows[0], stmts)
-            else:
-                right = lambda term, slot, j: panels.element(panel, slot, writer.ramp(j, lanes))
-                prefetch = lambda slot: seq()
+            right, prefetch = panels.reader(panel, stmts)
 
             def total(i: int, j: int) -> Expr:
                 return totals[writer.ramp(i * width + j, lanes)]
@@ -191,7 +213,11 @@ class _Tiling:
                 steps = [prefetch(slot)]
                 for i, j in places:
                     a, b = tirx.Broadcast(left(i, term, slot), lanes), right(term, slot, j)
-                    value = dots.multiply_add(self.of.dot, total(i, j), a, b) if self.of.dot else total(i, j) + a * b
+                    value = (
+                        dots.multiply_add(self.of.dot, total(i, j), a, b)
+                        if self.of.dot
+                        else total(i, j) + a * b
+                    )
                     steps.append(writer.store(total(i, j), value))
                 return seq(*steps)
 
@@ -206,53 +232,19 @@ class _Tiling:
             return seq(
                 *stmts,
                 *(writer.store(total(i, j), zero) for i, j in places),
-                layer.each(accumulate),
+                panels.layer.each(accumulate),
                 choose(adds, lambda: store(True), lambda: store(False)),
             )
 
-        return seq(*head, writer.loop(parts(columns[1], width), tile))
-
-    def _stored_panel(
-        self, batch: Point, column: Expr, row: Expr, stmts: list[Stmt]
-    ) -> tuple[Callable[[Point, Expr, int], Expr], Callable[[Expr], Stmt]]:
-        """Give a vector of a panel that needs no copy, and what meanwhile fetches a bit of the next block."""
-        writer, load, lanes = self.writer, self.stored, self.lanes
-        assert load is not None
-        var, period = self.of.columns[0].var, load.source.shape[-1]
-        # A tile that is wider than what is left repeats the last vector.
-        vector = lambda j: tirx.min((column + j) // lanes, (self.columns - 1) // lanes)
-        starts = {
-            j: column + j if period.value % self.width == 0 else writer.bind(vector(j), stmts) * lanes
-            for j in range(0, self.width, lanes)
-        }
-
-        def right(term: Point, slot: Expr, j: int) -> Expr:
-            *outer, last = substitute(list(load.indices), {**batch, **term, var: starts[j]})
-            value = tirx.BufferLoad(load.source, [*outer, writer.ramp(last, lanes)])
-            return convert(value, self.dtype)
-
-        # Weights come from main memory. Without this, the first rows to meet a block would wait for all of it.
-        index, terms = writer.machine.index, size(self.stage.reduced, writer.machine.index)
-        origin = {**batch, **{axis.var: writer.index(0) for axis in self.stage.reduced}, var: column}
-        offset = writer.index(0)
-        for at, extent in zip(substitute(list(load.indices), origin), load.source.shape, strict=True):
-            offset = offset * extent + at
-        rate = writer.bind(parts(self.width, parts(self.rows, self.height)), stmts)
-        wanted = offset + (self.wide + row // self.height * rate) * terms
-        last = product(load.source.shape, index) - rate * terms
-        start = writer.bind(tirx.max(tirx.min(wanted, last), 0), stmts)
-
-        def prefetch(slot: Expr) -> Stmt:
-            element = tirx.BufferLoad(load.source, [*[writer.index(0)] * (len(load.indices) - 1), start + slot * rate])
-            return writer.prefetch(element)
-
-        return right, prefetch
+        return seq(*head, writer.loop(parts(columns, width), tile))
 
     def _finish(self, batch: Point, row: Expr, columns: Span, home: Expr) -> Stmt:
         """Apply the epilogue to one row of sums, along each run of the output's last axis."""
         writer, stmts, (start, count) = self.writer, list[Stmt](), columns
         point = {**batch, **{var: writer.bind(at, stmts) for var, at in locate(self.of.rows, row).items()}}
-        stage = vectors.merge_axes(replace(self.stage, axes=self.of.columns, reduced=(), value=self.stage.total), 0)
+        stage = vectors.merge_axes(
+            replace(self.stage, axes=self.of.columns, reduced=(), value=self.stage.total), 0
+        )
         *outer, last = stage.axes
 
         def run(number: Expr, span: Span) -> Stmt:
@@ -261,7 +253,7 @@ class _Tiling:
             total = self.scratch["sums"][home - start + number * last.extent + last.var]
             is_zero = getattr(stage.init, "value", None) == 0
             value = nests.with_total(stage, stage.result, total if is_zero else stage.init + total)
-            line = Stage((last,), (), *substitute([stage.output, value], there), None)
+            line = Stage((last,), (), substitute(stage.output, there), substitute(value, there), None)
             return seq(*setup, nests.box(writer, line, {}, [span]))
 
         if not outer:

@@ -8,7 +8,24 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ...tir.ir import Access, Expr, Stmt, Var, access, among, choose, constant, dtype, itemsize, nodes, product, rewrite, same, seq, substitute
+from ...tir.ir import (
+    Access,
+    Expr,
+    Stmt,
+    Var,
+    access,
+    among,
+    choose,
+    constant,
+    dtype,
+    itemsize,
+    nodes,
+    product,
+    rewrite,
+    same,
+    seq,
+    substitute,
+)
 from ..stages import Axis, Rows, Stage
 from . import elementary, loops, pieces, threads, vectors
 from .loops import Point, Span, Writer
@@ -146,7 +163,9 @@ def box(writer: Writer, stage: Stage, fixed: Point, spans: Sequence[Span]) -> St
 def _line(writer: Writer, point: Point, stage: Stage, span: Span) -> Stmt:
     last = stage.axes[-1].var
     widths = _widths(writer, stage, last, span[1])
-    return writer.strips(span, widths, lambda at, width: _strip(writer, stage, {**point, last: at}, last, width))
+    return writer.strips(
+        span, widths, lambda at, width: _strip(writer, stage, {**point, last: at}, last, width)
+    )
 
 
 def _widths(writer: Writer, stage: Stage, var: Var, length: Expr) -> list[int]:
@@ -158,7 +177,7 @@ def _widths(writer: Writer, stage: Stage, var: Var, length: Expr) -> list[int]:
     if stage.reduced:
         lanes, chains = min(lanes, writer.machine.vector_bytes // itemsize(dtype(stage.total))), _CHAINS
     elif any(map(elementary.covers, nodes(stage.value, ir.Call))):
-        chains = max(int(__import__("os").environ.get("CH",2)) * writer.machine.vector_bytes // 4 // lanes, 1)  # a polynomial is one long chain too
+        chains = max(2 * writer.machine.vector_bytes // 4 // lanes, 1)  # a polynomial is one long chain too
     known = constant(length)
     if known is None:
         return [lanes * chains, lanes]
@@ -188,7 +207,12 @@ def _strip(writer: Writer, stage: Stage, point: Point, axis: Var | None, width: 
         tirx.AllocBuffer(sums),
         each(total, stage.init, {}),
         writer.nest(terms, lambda at: each(total, update, _point(stage.reduced, at))),
-        each(stage.output, result, {}, width > 1 and vectors.lanes(writer.machine, [stage.output, stage.result], axis) > 1),
+        each(
+            stage.output,
+            result,
+            {},
+            width > 1 and vectors.lanes(writer.machine, [stage.output, stage.result], axis) > 1,
+        ),
     )
 
 

@@ -11,10 +11,14 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from ...tir.ir import Buffer, Expr, Stmt, below, choose, constant, dtype, seq
+from ...tir.data import convert
+from ...tir.ir import Buffer, Expr, Load, Stmt, below, choose, constant, dtype, product, seq, substitute
 from . import vectors
 from .contractions import Contraction, locate, size
 from .loops import Point, Span, Writer, parts
+
+Reader = tuple[Callable[[Point, Expr, int], Expr], Callable[[Expr], Stmt]]
+"""A panel's vector, by its term, that term's slot and its first column; and a slot's prefetch."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,48 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class StoredPanels:
+    """Those of a factor that is stored in panels, as a model's weights are, and needs no copy."""
+
+    layer: Layer
+    width: int
+    lanes: int
+    batch: Point
+    first: Expr  # of the block's columns
+    wide: Expr  # their number
+    turn: tuple[Expr, Expr]  # which of how many tiles of rows this is
+
+    def reader(self, panel: Expr, stmts: list[Stmt]) -> Reader:
+        writer, of, lanes = self.layer.writer, self.layer.contraction, self.lanes
+        load, (axis,), column = of.panels, of.columns, self.first + panel * self.width
+        assert load is not None
+        starts = {j: column + j for j in range(0, self.width, lanes)}
+        if load.source.shape[-1].value % self.width:  # a tile that passes the edge repeats the last vector
+            last = (axis.extent - 1) // lanes
+            starts = {j: writer.bind(tirx.min(at // lanes, last), stmts) * lanes for j, at in starts.items()}
+
+        def vector(term: Point, slot: Expr, j: int) -> Expr:
+            *outer, lane = substitute(list(load.indices), {**self.batch, **term, axis.var: starts[j]})
+            return convert(tirx.BufferLoad(load.source, [*outer, writer.ramp(lane, lanes)]), dtype(of.right))
+
+        return vector, self._prefetcher(load, column, stmts)
+
+    def _prefetcher(self, load: Load, column: Expr, stmts: list[Stmt]) -> Callable[[Expr], Stmt]:
+        """Each tile fetches its share of the next block, whose first rows would else wait for memory."""
+        writer, of, shape = self.layer.writer, self.layer.contraction, load.source.shape
+        zero, terms = writer.index(0), size(of.stage.reduced, writer.machine.index)
+        origin = {**self.batch, **{axis.var: zero for axis in of.stage.reduced}, of.columns[0].var: column}
+        offset = zero
+        for at, extent in zip(substitute(list(load.indices), origin), shape, strict=True):
+            offset = offset * extent + at
+        rate = writer.bind(parts(self.width, self.turn[1]), stmts)
+        wanted = offset + (self.wide + self.turn[0] * rate) * terms
+        last = product(shape, writer.machine.index) - rate * terms
+        start, outer = writer.bind(tirx.max(tirx.min(wanted, last), 0), stmts), [zero] * (len(shape) - 1)
+        return lambda slot: writer.prefetch(tirx.BufferLoad(load.source, [*outer, start + slot * rate]))
+
+
+@dataclass(frozen=True)
 class Panels:
     layer: Layer
     buffer: Buffer
@@ -57,6 +103,10 @@ class Panels:
 
     def element(self, panel: Expr, slot: Expr, column: Expr) -> Expr:
         return self.buffer[(panel * self.layer.count + slot) * self.width + column]
+
+    def reader(self, panel: Expr, stmts: list[Stmt]) -> Reader:
+        ramp = self.layer.writer.ramp
+        return lambda _, slot, j: self.element(panel, slot, ramp(j, self.lanes)), lambda _: seq()
 
     def fill(self, columns: Span) -> Stmt:
         writer, of = self.layer.writer, self.layer.contraction
@@ -85,11 +135,13 @@ class Panels:
         writer, zero = self.layer.writer, tirx.const(0, str(self.buffer.dtype))
         return writer.loop(
             self.layer.count,
-            lambda slot: writer.vector(self.width, lambda j: writer.store(self.element(panel, slot, j), zero)),
+            lambda slot: writer.vector(
+                self.width, lambda j: writer.store(self.element(panel, slot, j), zero)
+            ),
         )
 
     def _copy(self, panel: Expr, columns: Span, first: Expr, count: int, widths: Sequence[int]) -> Stmt:
-        """Copy `count` columns from the `first`: as the widest vectors that lie in one run of the last axis."""
+        """Copy `count` columns from the `first`, as the widest vectors that lie in one run."""
         writer, of = self.layer.writer, self.layer.contraction
         (width, *narrower), last = widths or [1], of.columns[-1]
 
@@ -124,22 +176,35 @@ class Panels:
         def strip(first: Expr, outer: list[Expr], start: Expr, count: int) -> Stmt:
             def store(place: Expr, j: Expr, k: Expr) -> Stmt:
                 column = {of.columns[0].var: columns[0] + tirx.min(first + j, columns[1] - 1)}
-                return writer.store(place, of.right, {**self.batch, **layer.point([*outer, start + k]), **column})
+                return writer.store(
+                    place, of.right, {**self.batch, **layer.point([*outer, start + k]), **column}
+                )
 
             slot = layer.slot([*outer, start])
             if count == 1:
-                return writer.loop(lanes, lambda j: store(self.element(panel, slot, first + j), j, writer.index(0)))
-            square, most = writer.registers(lanes * lanes, dtype(of.right), "square"), vectors.period([of.right], along)
-            rows = writer.loop(lanes, lambda j: writer.vector(lanes, lambda k: store(square[j * lanes + k], j, k), most))
+                return writer.loop(
+                    lanes, lambda j: store(self.element(panel, slot, first + j), j, writer.index(0))
+                )
+            square, most = (
+                writer.registers(lanes * lanes, dtype(of.right), "square"),
+                vectors.period([of.right], along),
+            )
+            rows = writer.loop(
+                lanes, lambda j: writer.vector(lanes, lambda k: store(square[j * lanes + k], j, k), most)
+            )
             stmts = [tirx.AllocBuffer(square), rows]
-            for k, row in enumerate(_turned([square[writer.ramp(j * lanes, lanes)] for j in range(lanes)], stmts)):
+            for k, row in enumerate(
+                _turned([square[writer.ramp(j * lanes, lanes)] for j in range(lanes)], stmts)
+            ):
                 stmts.append(writer.store(self.element(panel, slot + k, writer.ramp(first, lanes)), row))
             return seq(*stmts)
 
         def vector(number: Expr) -> Stmt:
             return writer.nest(
                 layer.spans[:-1],
-                lambda outer: writer.strips(layer.spans[-1], [lanes], lambda *at: strip(number * lanes, outer, *at)),
+                lambda outer: writer.strips(
+                    layer.spans[-1], [lanes], lambda *at: strip(number * lanes, outer, *at)
+                ),
             )
 
         return writer.loop(self.width // lanes, vector)

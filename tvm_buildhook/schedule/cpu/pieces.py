@@ -22,7 +22,12 @@ _BUDGET, _UNKNOWN_CUT = 8, 4
 
 
 def write(
-    writer: Writer, stage: Stage, point: Point, span: Span, body: Callable[[Stage, Span], Stmt], budget: int = _BUDGET
+    writer: Writer,
+    stage: Stage,
+    point: Point,
+    span: Span,
+    body: Callable[[Stage, Span], Stmt],
+    budget: int = _BUDGET,
 ) -> Stmt:
     """Cover `span` of a map's last axis with calls of `body`. Its other axes are at `point`."""
     (start, length), var = span, stage.axes[-1].var
@@ -35,7 +40,10 @@ def write(
         place, holds_before = substitute(found[0], point), found[1]
         before = writer.bind(tirx.min(tirx.max(place - start, 0), length), stmts)
         left = budget - (_UNKNOWN_CUT if constant(before) is None else 1)
-        for holds, piece in ((holds_before, (start, before)), (not holds_before, (start + before, length - before))):
+        for holds, piece in (
+            (holds_before, (start, before)),
+            (not holds_before, (start + before, length - before)),
+        ):
             decided = stage.changed(lambda parts, holds=holds, test=test: _decided(parts, test, holds))  # type: ignore[misc]
             stmts.append(write(writer, decided, point, piece, body, left))
         return seq(*stmts)

@@ -68,7 +68,9 @@ def share(
             if constant(counts[axis]) == 1:
                 spans.append(writer.whole(extent))
                 continue
-            start = writer.bind(part * multiples[axis], stmts) * steps[axis]  # TVM sees what it is a multiple of
+            start = (
+                writer.bind(part * multiples[axis], stmts) * steps[axis]
+            )  # TVM sees what it is a multiple of
             even = constant(size) == 1 or constant(extent % size) == 0
             spans.append((start, size if even else writer.bind(tirx.min(size, extent - start), stmts)))
         return seq(*stmts, body(spans))

@@ -84,7 +84,7 @@ def _is_periodic(node: Expr, var: Var) -> bool:
 def period(formulas: Sequence[Expr], var: Var) -> int | None:
     """The most lanes that a vector may have, if a subscript has `var // 8` or `var % 16` in it.
 
-    So packed weights are read as whole vectors, or once for all lanes, by vectors that start at a multiple of it.
+    A vector that starts at a multiple of it then reads packed weights as a run, or once for all lanes.
     """
     subscripts = [load.indices for load in loads(formulas)]
     divisors = [node.b.value for node in nodes(subscripts, DIVISIONS) if _is_periodic(node, var)]
