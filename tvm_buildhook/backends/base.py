@@ -111,6 +111,14 @@ class Backend:
         """Name the CPU levels or GPU archs that each kernel is compiled for, least capable first."""
         return (self.name,)
 
+    def further_levels(self, level: str, platform: Platform) -> tuple[str, ...]:
+        """Name those that come after a level, and that only a kernel that `gains` is compiled for."""
+        return ()
+
+    def gains(self, func: PrimFunc, target: Target, further: Target) -> bool:
+        """Say whether the default schedule would use other instructions on the further target."""
+        return False
+
     def target(self, level: str, platform: Platform) -> dict[str, Any]:
         """Describe TVM's target, without its host. Nothing in it may depend on the build machine."""
         return {"kind": self.name}

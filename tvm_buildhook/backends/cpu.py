@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -38,9 +39,36 @@ _LEVELS = {
     "armv8.2-a": _Level("aarch64", "generic", 128, ("+neon", "+fullfp16", "+dotprod")),
     "armv8.6-a": _Level("aarch64", "generic", 128, ("+neon", "+fullfp16", "+dotprod", "+i8mm", "+bf16")),
 }
+# Levels with more dot products, by the level that they follow. No author chooses these.
+_FURTHER_LEVELS = {
+    "x86-64-v3": {"x86-64-v3-vnni": _Level("x86_64", "x86-64-v3", 256, ("+avxvnni",))},
+    "x86-64-v4": {
+        "x86-64-v4-vnni": _Level("x86_64", "x86-64-v4", 512, ("+avx512vnni",)),
+        "x86-64-v4-bf16": _Level("x86_64", "x86-64-v4", 512, ("+avx512vnni", "+avx512bf16")),
+    },
+    "armv8.2-a": {"armv8.6-a": _LEVELS["armv8.6-a"]},
+}
 _BASELINES = {"x86_64": "x86-64", "aarch64": "armv8-a", "hexagon": "hexagon"}
 # Scalar code on a Hexagon platform. Its vector unit belongs to the hexagon target.
 _HEXAGON = _Level("hexagon", "hexagonv66", 64)
+# The quickest first: the feature that it needs, LLVM's intrinsic, and the dtypes of its factors.
+_NEON_DOTS = (
+    ("dotprod", "aarch64.neon.sdot", "int8", "int8"),
+    ("dotprod", "aarch64.neon.udot", "uint8", "uint8"),
+    ("i8mm", "aarch64.neon.usdot", "uint8", "int8"),
+    ("bf16", "aarch64.neon.bfdot.v4f32.v16i8", "bfloat16", "bfloat16"),
+)
+_AVX2_DOTS = (
+    ("avxvnni", "x86.avx512.vpdpbusd.256", "uint8", "int8"),
+    ("avxvnni", "x86.avx512.vpdpwssd.256", "int16", "int16"),
+    ("avx2", "x86.avx2.pmadd.wd", "int16", "int16"),
+)
+_AVX512_DOTS = (
+    ("avx512vnni", "x86.avx512.vpdpbusd.512", "uint8", "int8"),
+    ("avx512vnni", "x86.avx512.vpdpwssd.512", "int16", "int16"),
+    ("avx512bw", "x86.avx512.pmaddw.d.512", "int16", "int16"),
+    ("avx512bf16", "x86.avx512bf16.dpbf16ps.512", "bfloat16", "bfloat16"),
+)
 # Of LLVM's features, those that a tensor intrinsic could need. Most others only describe a processor's speed.
 _VECTOR_FEATURE = re.compile(r"ss+e|avx|amx|fma|f16c|gfni|neon|dotprod|i8mm|bf16|fullfp16|sve|sme|hvx")
 
@@ -69,8 +97,17 @@ class CpuBackend(ProcessorBackend):
         ours = (name for name, level in _LEVELS.items() if level.arch == platform.arch)
         return tuple(name for name in ours if name in self.wanted_levels) or (_BASELINES[platform.arch],)
 
+    def further_levels(self, level: str, platform: Platform) -> tuple[str, ...]:
+        return tuple(name for name in _FURTHER_LEVELS.get(level, ()) if name not in self.levels(platform))
+
+    def gains(self, func: PrimFunc, target: Target, further: Target) -> bool:
+        from ..schedule.cpu import dots_of
+
+        return dots_of(func, self.machine(target)) != dots_of(func, self.machine(further))
+
     def target(self, level: str, platform: Platform) -> dict[str, Any]:
-        chosen = _HEXAGON if platform.arch == "hexagon" else _LEVELS[level]
+        levels = collections.ChainMap(_LEVELS, *_FURTHER_LEVELS.values())
+        chosen = _HEXAGON if platform.arch == "hexagon" else levels[level]
         # Left alone, TVM takes every x86-64 processor to have 512-bit vectors.
         target = {
             "kind": "llvm",
@@ -85,23 +122,21 @@ class CpuBackend(ProcessorBackend):
 
         from ..schedule.cpu.machine import Dot, Machine
 
-        def pairs(name: str) -> Dot:
-            return Dot(f"llvm.x86.{name}", "int16", "int16", takes_sums=False)
+        def dots(*rows: tuple[str, str, str, str]) -> tuple[Dot, ...]:
+            return tuple(Dot(*dot) for feature, *dot in rows if target_has_features(feature, target))
 
         triple = str(target.attrs.get("mtriple", ""))
         if triple.startswith("hexagon"):
             # Without HVX, LLVM takes most of a minute to split 128-byte vectors into register pairs.
             return Machine(8, (4, 1), is_dsp=True)
         if triple.startswith(("aarch64", "arm64")):
-            kinds = {"sdot": "int8", "udot": "uint8"} if "+dotprod" in target.attrs.get("mattr", ()) else {}
-            dots = [Dot(f"llvm.aarch64.neon.{name}", kind, kind) for name, kind in kinds.items()]
-            return Machine(16, (6, 4), dots=tuple(dots))
+            return Machine(16, (6, 4), dots=dots(*_NEON_DOTS))
         if target_has_features("avx512bw", target):
-            return Machine(64, (6, 4), dots=(pairs("avx512.pmaddw.d.512"),))
+            return Machine(64, (6, 4), dots=dots(*_AVX512_DOTS))
         if target_has_features("avx2", target):
-            return Machine(32, (6, 2), dots=(pairs("avx2.pmadd.wd"),))
+            return Machine(32, (6, 2), dots=dots(*_AVX2_DOTS))
         # SSE has no fused multiply-add, so products need registers too.
-        return Machine(16, (3, 3), dots=(pairs("sse2.pmadd.wd"),))
+        return Machine(16, (3, 3), dots=dots(("sse2", "x86.sse2.pmadd.wd", "int16", "int16")))
 
     def rewrite_host(self, host: IRModule) -> IRModule:
         from ..tir import meaning, passes

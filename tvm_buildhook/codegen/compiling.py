@@ -20,7 +20,7 @@ from ..discover.foreign import Foreign
 from ..discover.planning import Task
 from ..plan.entries import Code, Outcome
 from ..plan.request import Request
-from ..tir import foreign, meaning
+from ..tir import foreign
 from ..tir.styles import Style, touched_outside_threads
 from ..util.cache import make_key
 from ..util.errors import BuildError, describe
@@ -53,9 +53,8 @@ def _forms(task: Task) -> Iterator[tuple[Callable[[], tirx.PrimFunc | None], boo
     if candidate.style in (Style.FOR_CPU, Style.FOR_GPU):
         yield lambda: written, False
         return
-    prepared = functools.cache(lambda: meaning.prepare(written))
     if not candidate.needs_schedule:
-        yield prepared, False
+        yield lambda: candidate.prepared, False
         return
     if task.database is not None:
         from ..schedule.tuned import tuned
@@ -64,7 +63,7 @@ def _forms(task: Task) -> Iterator[tuple[Callable[[], tirx.PrimFunc | None], boo
         best = tuned(task.database, candidate.name, written, level.target, level.backend)
         yield lambda: best, True
     for scheduler in level.backend.schedulers(level.target):
-        yield functools.partial(lambda schedule: schedule(prepared()), scheduler), False
+        yield functools.partial(lambda schedule: schedule(candidate.prepared), scheduler), False
 
 
 def _for_all_platforms(task: Task, request: Request, part: object, kind: type[T], make: Callable[[], T]) -> T:

@@ -12,6 +12,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ..schedule import DISGUISE
+
 # Debug information holds the kernel's line numbers, so moving a kernel would change its object.
 _DEBUG_INFO = re.compile(r"^ *#dbg_.*\n|,? !dbg !\d+|^!llvm\.(?:dbg\.cu|module\.flags).*\n", re.MULTILINE)
 _NO_CONSTRUCTORS = re.compile(r"^@llvm\.global_ctors = .*\[0 x.*\n", re.MULTILINE)
@@ -34,7 +36,7 @@ def clean(ir: str, entry: str) -> str:
     # LLVM's strength reduction would work out each address that depends on such a quotient anew in every
     # turn of the innermost loop, for fear of a division by zero. It does not look behind a freeze.
     ir = _QUOTIENT.sub(r"  %quotient.\1 = \2\n  %\1 = freeze \3 %quotient.\1", ir)
-    return _SLOT.sub(r"\1 = external hidden global ptr", ir)
+    return _SLOT.sub(r"\1 = external hidden global ptr", ir.replace(f"@{DISGUISE}", "@llvm."))
 
 
 @functools.cache

@@ -201,6 +201,7 @@ class Planner:
             self._tools[backend.name],
             self._hooks,
             backend.is_gpu and self._headers,
+            request.module.strict_math,
         )
         target = backend.target(level.name, request.platform)
         device_key = make_key("device", content, schedule, context, target, request.device_settings)

@@ -15,6 +15,8 @@ from ..backends.base import Backend
 from ..backends.cpu import CpuBackend
 from ..config.modules import ModuleConfig
 from ..plan.signatures import Signature
+from ..schedule import STRICT_MATH
+from ..tir import meaning
 from ..tir.styles import Style, style_of
 from ..util.errors import BuildError
 from . import overlap
@@ -52,6 +54,12 @@ class Candidate:
     def needs_schedule(self) -> bool:
         is_wanted = self.module.schedule == "auto" and not self.keeps_loops
         return is_wanted and self.style in (Style.UNSCHEDULED, Style.NEARLY_UNSCHEDULED)
+
+    @functools.cached_property
+    def prepared(self) -> tirx.PrimFunc:
+        """Give an unscheduled kernel as the default schedules take it."""
+        func = meaning.prepare(self.definition.func)
+        return func.with_attr(STRICT_MATH, True) if self.module.strict_math else func
 
     @functools.cached_property
     def accesses(self) -> Accesses:

@@ -77,12 +77,7 @@ def pack_weights(graph: Graph) -> None:
     for formula in (each for each in formulas if each.is_contraction and each.axes):
         for load in loads(formula.body):
             weight = graph.tensors[load.source]
-            if (
-                not isinstance(weight, Weight)
-                or not weight.is_float
-                or weight in kept
-                or weight.buffer in packed
-            ):
+            if not isinstance(weight, Weight) or weight in kept or weight.buffer in packed:
                 continue
             if 0 not in weight.shape and (layout := _layout(formula, load, weight.shape)):
                 packed[weight.buffer] = _repacked(weight, layout), layout

@@ -78,7 +78,16 @@ class Contents:
 
     @property
     def levels(self) -> dict[str, tuple[str, ...]]:
-        return {backend.name: backend.levels(self.request.platform) for backend in self.request.backends}
+        platform = self.request.platform
+        used = {variant.level for entry in self.entries for variant in entry.variants}
+        return {
+            backend.name: tuple(
+                name
+                for level in backend.levels(platform)
+                for name in (level, *filter(used.__contains__, backend.further_levels(level, platform)))
+            )
+            for backend in self.request.backends
+        }
 
     @property
     def host_objects(self) -> dict[Unit, bytes]:

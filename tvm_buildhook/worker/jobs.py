@@ -14,6 +14,7 @@ from ..backends.base import TVM
 from ..blob.constants import DTYPES
 from ..codegen.compiling import compile_task
 from ..discover.definitions import Data
+from ..discover.further_levels import add_further_levels
 from ..discover.notes import bounds_notes, routing_notes
 from ..discover.places import Place
 from ..discover.planning import Planner, Task, plan_entries
@@ -59,6 +60,7 @@ def _compile(job: Compile, link: Link) -> None:
     with failures.caught():
         model_entries = models.plan(planner, job.files.put, link.announce)
     entries = plan_entries(request, survey, planner, model_entries, failures)
+    entries = add_further_levels(request, entries, planner.tasks)
     arrays = (*_store_arrays(job, survey.data), *models.weights)
     notes = (*routing_notes(survey, [entry for entry in entries if not entry.is_model]), *models.notes)
     inputs = replace(models.inputs, untracked="it has faults") if failures.messages else models.inputs

@@ -69,6 +69,8 @@ static int choose_level(Call* call, const TbhRoute* route, int32_t count, int32_
                      route->level_names[0]);
   }
   *chosen = best < route->levels + count ? (int32_t)(best - route->levels) : count - 1;
+  /* A processor may have a level, and lack a further one that follows an earlier level. */
+  while (&route->levels[*chosen] != best && *chosen > 0 && !tbh_cpu_supports(route->level_names[*chosen])) --*chosen;
   return 0;
 }
 

@@ -53,7 +53,11 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
 
 def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
     x = x.astype("int32", inline=True)
-    return apply(tirx.Sub, x, zero.astype("int32", inline=True), inline=True) if zero else x
+    if zero is None or (
+        extents.count(zero.shape) == 1 and zero.rank <= x.rank and zero.known_values() == [0]
+    ):
+        return x
+    return apply(tirx.Sub, x, zero.astype("int32", inline=True), inline=True)
 
 
 def _saturated(scaled: Tensor, zero: Tensor | None, kind: str) -> Tensor:

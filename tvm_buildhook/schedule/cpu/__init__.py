@@ -3,30 +3,32 @@
 TVM's schedule primitives cannot choose between a serial and a parallel loop at run time, and they guard
 every element of a tile whose extent is dynamic. So the loops are written anew instead:
 
-    argmax   splits an argmax into two plain reductions
-    stages   reads each block as a formula over its axes, and sets aside what is not one
-    fusion   inlines formulas, gives reductions their epilogues, and groups what can run row by row
-    blocks   groups the steps of attention
-    nests    writes the loops of maps and reductions, which `pieces` cuts where a condition changes
-    matmul   writes those of `contractions`, with `panels` of one factor and `dots` for small integers
-    threads  cuts the outer loops into tasks
+    argmax       splits an argmax into two plain reductions
+    stages       reads each block as a formula over its axes, and sets aside what is not one
+    fusion       inlines formulas, gives reductions their epilogues, and groups what can run row by row
+    zero_points  takes them out of products of 8-bit integers
+    blocks       groups the steps of attention
+    nests        writes the loops of maps and reductions, which `pieces` cuts where a condition changes
+    matmul       writes those of `contractions`, with `panels` of one factor and `dots` for narrow numbers
+    threads      cuts the outer loops into tasks
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tvm import s_tir, tirx
 
 from ...tir.data import data_variables
 from ...tir.ir import Buffer, Stmt, among, seq
-from .. import Scheduler, stages
+from .. import STRICT_MATH, Scheduler, stages
 from ..stages import Rows, Stage, Verbatim
-from . import argmax, blocks, contractions, fusion, matmul, nests
+from . import argmax, blocks, contractions, dots, fusion, matmul, nests, zero_points
 from .loops import Writer
-from .machine import Machine
+from .machine import Dot, Machine
 
-__all__ = ["schedule", "schedulers"]
+__all__ = ["dots_of", "schedule", "schedulers"]
 
 
 def schedulers(machine: Machine) -> list[Scheduler]:
@@ -36,17 +38,41 @@ def schedulers(machine: Machine) -> list[Scheduler]:
 
 def schedule(func: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
     """Return `func` with loops that suit `machine`. Whatever no rule fits stays as it is written."""
-    program = stages.read(argmax.split_all(func), machine.index, takes_shifts=True)
-    if program is None:
+    machine = _allowed(machine, func)
+    if (program := _rewritten(func, machine)) is None:
         return func
-    steps = fusion.inline(program.steps, program.temporaries, machine)
-    steps = fusion.add_epilogues(steps, program.temporaries, machine)
     writer = Writer(machine, data_variables(func))
-    body = _write_all(
-        writer, blocks.group(steps, program.temporaries, machine), program.temporaries, program.shared
-    )
+    steps = blocks.group(program.steps, program.temporaries, machine)
+    body = _write_all(writer, steps, program.temporaries, program.shared)
     root = s_tir.SBlock([], [], [], "root", body, alloc_buffers=list(program.others))
     return func.with_body(s_tir.SBlockRealize([], True, root)).with_attr("tirx.is_scheduled", True)
+
+
+def dots_of(func: tirx.PrimFunc, machine: Machine) -> list[Dot | None]:
+    """Give the instruction that `schedule` would take for each contraction of narrow numbers."""
+    kinds = {str(param.dtype) for param in func.params if tirx.is_buffer_var(param)}
+    if kinds.isdisjoint(("int8", "uint8", "int16", "bfloat16")):
+        return []
+    program = _rewritten(func, machine := _allowed(machine, func))
+    found = (
+        contractions.match(s, machine) for s in (program.steps if program else ()) if isinstance(s, Stage)
+    )
+    return [dots.for_factors(contraction, machine) for contraction in found if contraction]
+
+
+def _allowed(machine: Machine, func: tirx.PrimFunc) -> Machine:
+    return replace(
+        machine, dots=tuple(d for d in machine.dots if d.is_exact or STRICT_MATH not in func.attrs)
+    )
+
+
+def _rewritten(func: tirx.PrimFunc, machine: Machine) -> stages.Program | None:
+    if (program := stages.read(argmax.split_all(func), machine.index, takes_shifts=True)) is None:
+        return None
+    steps = fusion.inline(program.steps, program.temporaries, machine)
+    steps = fusion.add_epilogues(steps, program.temporaries, machine)
+    steps, sums = zero_points.take_out(steps, machine)
+    return replace(program, steps=tuple(steps), temporaries=(*program.temporaries, *sums))
 
 
 def _write_all(

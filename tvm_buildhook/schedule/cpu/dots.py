@@ -1,4 +1,4 @@
-"""Puts the small integers of a contraction into 32-bit words, for an instruction that multiplies several."""
+"""Puts the narrow numbers of a contraction into 32-bit words, for an instruction that multiplies several."""
 
 from __future__ import annotations
 
@@ -9,16 +9,22 @@ import numpy as np
 from tvm import tirx
 
 from ...tir.ir import Expr, constant, dtype, itemsize, substitute
+from .. import DISGUISE
 from ..stages import Axis
 from .contractions import Contraction
 from .loops import parts
 from .machine import Dot, Machine
 
 
+def for_factors(contraction: Contraction, machine: Machine) -> Dot | None:
+    left, right = contraction.left, contraction.right
+    return next((dot for dot in machine.dots if _fits(left, dot.left) and _fits(right, dot.right)), None)
+
+
 def in_words(contraction: Contraction, machine: Machine) -> Contraction:
     """Give the same sum with fewer terms, if the machine has an instruction that its factors fit."""
     left, right, stage = contraction.left, contraction.right, contraction.stage
-    dot = next((dot for dot in machine.dots if _fits(left, dot.left) and _fits(right, dot.right)), None)
+    dot = for_factors(contraction, machine)
     if dot is None:
         return contraction
     # A word holds terms that are far apart, and not neighbours, so that vectors of words read runs of memory.
@@ -28,13 +34,15 @@ def in_words(contraction: Contraction, machine: Machine) -> Contraction:
 
     def word(factor: Expr) -> Expr:
         fields = []
+        if dot.left == "bfloat16":
+            factor = tirx.reinterpret("uint16", factor.value).astype("int32")
         for at in range(count):
             place = axis.var + words * at
             value = substitute(factor, {axis.var: place})
             if at and constant(axis.extent % count) != 0:
                 value = tirx.if_then_else(place < axis.extent, value, tirx.const(0, "int32"))
             fields.append((value & (2**bits - 1)) << at * bits)
-        return functools.reduce(tirx.BitwiseOr, fields)
+        return tirx.reinterpret(dtype(stage.total), functools.reduce(tirx.BitwiseOr, fields))
 
     reduced = tuple(Axis(axis.var, words) if each is axis else each for each in stage.reduced)
     return replace(
@@ -43,6 +51,8 @@ def in_words(contraction: Contraction, machine: Machine) -> Contraction:
 
 
 def _fits(factor: Expr, kind: str) -> bool:
+    if kind == "bfloat16":
+        return isinstance(factor, tirx.Cast) and (dtype(factor.value), dtype(factor)) == (kind, "float32")
     if dtype(factor) != "int32":
         return False
     bound, limits = _bound(factor), np.iinfo(kind)
@@ -64,9 +74,14 @@ def _bound(value: Expr) -> tuple[int, int] | None:
 def multiply_add(dot: Dot, sums: Expr, left: Expr, right: Expr) -> Expr:
     """All are vectors of words."""
     lanes = sums.ty.dtype.lanes
+    if dot.left == "bfloat16":
+        words = (tirx.reinterpret(f"int32x{lanes}", factor) for factor in (left, right))
+        return tirx.call_pure_extern(dtype(sums), DISGUISE + dot.intrinsic, sums, *words)
     factors = [
         tirx.reinterpret(f"{kind}x{4 * lanes // itemsize(kind)}", words)
         for kind, words in ((dot.left, left), (dot.right, right))
     ]
-    products = tirx.call_llvm_pure_intrin(dtype(sums), dot.intrinsic, *[sums] * dot.takes_sums, *factors)
+    products = tirx.call_llvm_pure_intrin(
+        dtype(sums), f"llvm.{dot.intrinsic}", *[sums] * dot.takes_sums, *factors
+    )
     return products if dot.takes_sums else sums + products

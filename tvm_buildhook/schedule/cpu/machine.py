@@ -7,12 +7,21 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Dot:
-    """An instruction that multiplies the narrow integers in each 32-bit word, and adds up the products."""
+    """An instruction that multiplies the narrow numbers in each 32-bit word, and adds up the products."""
 
-    intrinsic: str  # LLVM's
+    intrinsic: str  # LLVM's, without "llvm."
     left: str  # the factors' dtypes
     right: str
-    takes_sums: bool = True  # as its first operand, to add to
+
+    @property
+    def takes_sums(self) -> bool:
+        """As its first operand, to add to."""
+        return "pmadd" not in self.intrinsic
+
+    @property
+    def is_exact(self) -> bool:
+        """Those for bfloat16 take subnormals for zero."""
+        return self.left != "bfloat16"
 
 
 @dataclass(frozen=True)

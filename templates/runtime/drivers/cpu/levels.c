@@ -2,30 +2,31 @@
 
 #include <string.h>
 
-/* Each architecture gives its levels, each of which includes the one before, and the index of its best. */
+/* Each architecture gives its levels, and the index of its best among those that include the ones before. */
 #if defined(__x86_64__) || defined(_M_X64)
 
-static const char* const tbh_cpu_levels[] = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
+static const char* const tbh_cpu_levels[] = {"x86-64",         "x86-64-v2",      "x86-64-v3",     "x86-64-v4",
+                                             "x86-64-v3-vnni", "x86-64-v4-vnni", "x86-64-v4-bf16"};
 
 typedef struct {
   uint32_t eax, ebx, ecx, edx;
 } TbhCpuLeaf;
 
-static TbhCpuLeaf tbh_cpu_query(uint32_t leaf) {
+static TbhCpuLeaf tbh_cpu_query(uint32_t leaf, uint32_t part) {
   TbhCpuLeaf out;
 #ifdef TBH_MSVC
   int registers[4];
-  __cpuidex(registers, (int)leaf, 0);
+  __cpuidex(registers, (int)leaf, (int)part);
   memcpy(&out, registers, sizeof out);
 #else
-  __asm__("cpuid" : "=a"(out.eax), "=b"(out.ebx), "=c"(out.ecx), "=d"(out.edx) : "a"(leaf), "c"(0));
+  __asm__("cpuid" : "=a"(out.eax), "=b"(out.ebx), "=c"(out.ecx), "=d"(out.edx) : "a"(leaf), "c"(part));
 #endif
   return out;
 }
 
 /* A leaf past the last one of its range answers with another's bits. */
 static TbhCpuLeaf tbh_cpu_leaf(uint32_t leaf) {
-  return leaf <= tbh_cpu_query(leaf & 0x80000000u).eax ? tbh_cpu_query(leaf) : (TbhCpuLeaf){0, 0, 0, 0};
+  return leaf <= tbh_cpu_query(leaf & 0x80000000u, 0).eax ? tbh_cpu_query(leaf, 0) : (TbhCpuLeaf){0, 0, 0, 0};
 }
 
 static uint32_t tbh_cpu_saved_registers(void) {
@@ -62,7 +63,7 @@ static int tbh_cpu_best_level(void) {
                  avx512cd = 1u << 28, avx512bw = 1u << 30, avx512vl = 1u << 31;
   const uint32_t lahf = 1u << 0, lzcnt = 1u << 5;
   const uint32_t xmm = 1u << 1, ymm = 1u << 2;
-  uint32_t basic = tbh_cpu_query(1).ecx, newer = tbh_cpu_leaf(7).ebx;
+  uint32_t basic = tbh_cpu_query(1, 0).ecx, newer = tbh_cpu_leaf(7).ebx;
   uint32_t extended = tbh_cpu_leaf(0x80000001u).ecx;
 
   if (!tbh_cpu_has(basic, sse3 | ssse3 | sse41 | sse42 | cx16 | popcnt) || !(extended & lahf)) return 0;
@@ -73,6 +74,17 @@ static int tbh_cpu_best_level(void) {
   if (!tbh_cpu_has(newer, avx512f | avx512dq | avx512cd | avx512bw | avx512vl)) return 2;
   return tbh_cpu_saves_avx512() ? 3 : 2;
 }
+
+static uint32_t tbh_cpu_further_levels(int best) {
+  const uint32_t avx512_vnni = 1u << 11, avx_vnni = 1u << 4, avx512_bf16 = 1u << 5, amd = 0x68747541; /* "Auth" */
+  if (best < 2) return 0;
+  TbhCpuLeaf first = tbh_cpu_leaf(7);
+  uint32_t second = first.eax ? tbh_cpu_query(7, 1).eax : 0, levels = second & avx_vnni ? 1u << 4 : 0;
+  if (best < 3 || !(first.ecx & avx512_vnni)) return levels;
+  /* Only on AMD's processors is the bfloat16 dot product known to beat the two multiply-adds that it replaces. */
+  return levels | 1u << 5 | (second & avx512_bf16 && tbh_cpu_query(0, 0).ebx == amd ? 1u << 6 : 0);
+}
+#define TBH_CPU_HAS_FURTHER_LEVELS
 
 #elif defined(__aarch64__) || defined(_M_ARM64)
 
@@ -115,8 +127,18 @@ static int tbh_cpu_best_level(void) { return 0; }
 #endif
 
 TBH_INTERNAL bool tbh_cpu_supports(const char* level) {
+  static uint32_t known; /* a bit for each level. To ask the processor is slow in a virtual machine. */
+  uint32_t levels = tbh_load_word(&known);
+  if (!levels) {
+    int best = tbh_cpu_best_level();
+    levels = (2u << best) - 1;
+#ifdef TBH_CPU_HAS_FURTHER_LEVELS
+    levels |= tbh_cpu_further_levels(best);
+#endif
+    tbh_store_word(&known, levels);
+  }
   for (int i = 0; i < (int)(sizeof tbh_cpu_levels / sizeof *tbh_cpu_levels); ++i) {
-    if (strcmp(level, tbh_cpu_levels[i]) == 0) return i == 0 || i <= tbh_cpu_best_level();
+    if (strcmp(level, tbh_cpu_levels[i]) == 0) return levels >> i & 1;
   }
   return false;
 }

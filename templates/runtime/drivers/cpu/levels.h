@@ -5,7 +5,7 @@
 #include "os/os.h"
 
 /* Whether the processor has every instruction of the level, and the system saves its registers. False for
- * a level of another architecture. Slow in a virtual machine, so keep the answer. */
+ * a level of another architecture. */
 TBH_INTERNAL bool tbh_cpu_supports(const char* level);
 
 #endif
