@@ -323,3 +323,91 @@ class Graph:
                 self.add(
                     "matmul", tensor, a.axes[0] * 2, lambda p, q: p.astype(wide) @ q.astype(wide).T, a, b
                 )
+
+    def product(self, text, a, b, left, right, function, *others):
+        """The rows of `a` by those of `b`, with `left(i, k)` and `right(j, k)` as the factors."""
+        k = te.reduce_axis((0, self.sizes[a.axes[1]]), "k")
+        axes = a.axes[0] + b.axes[0]
+        return self.stage(
+            text, axes, lambda i, j: te.sum(left(i, k) * right(j, k), k), function, a, b, *others
+        )
+
+    def pair(self, x, first, second):
+        """Two values with the axes of `x`, in the given dtypes."""
+        other = self.partner(x)
+        return self.cast(x, first), self.cast(other if other.axes == x.axes else x, second)
+
+    def step_quantized_product(self, x):
+        a, b = self.pair(x, *self.random.choices(["int8", "uint8"], k=2))
+        zero, offset = self.input(a.dtype, f"{x.axes[0]}1"), self.random.choice([0, 0, 128, -3])
+        self.product(
+            f"quantized product {offset}",
+            a,
+            b,
+            lambda i, k: a.tensor[i, k].astype("int32") - zero.tensor[i, 0].astype("int32"),
+            lambda j, k: b.tensor[j, k].astype("int32") - offset,
+            lambda p, q, z: (p.astype("int32") - z) @ (q.astype("int32") - offset).T,
+            zero,
+        )
+
+    def step_widened_product(self, x):
+        a, b = map(self.summand, self.pair(x, *[self.random.choice(["float16", "bfloat16"])] * 2))
+        factors = (lambda i, k, x=x: x.tensor[i, k].astype("float32") for x in (a, b))
+        self.product("widened product", a, b, *factors, lambda p, q: p.astype("f4") @ q.astype("f4").T)
+
+    def step_packed_product(self, x):
+        """The right factor has 4-bit integers, several to a word."""
+        kind, count = self.random.choice([("uint8", 2), ("uint32", 8)])
+        a, words = self.pair(x, "float32", kind)
+        a = self.summand(a)
+
+        def right(j, k):
+            word = words.tensor[j, k // count] >> (k % count * 4).astype(kind)
+            return (word & tirx.const(15, kind)).astype("float32") - 8
+
+        def function(p, q):
+            k = np.arange(q.shape[1])
+            return p @ ((q[:, k // count] >> (k % count * 4).astype(kind) & 15).astype("float32") - 8).T
+
+        self.product(f"packed product {count}", a, words, lambda i, k: a.tensor[i, k], right, function)
+
+    def step_triangle(self, x):
+        other, gap = self.partner(x), self.random.choice([-2, 0, 9])
+        if other.axes == x.axes:
+            choose = self.random.choice([tirx.Select, tirx.if_then_else])
+            self.stage(
+                f"triangle {gap}",
+                x.axes,
+                lambda i, j: choose(j <= i + gap, x.tensor[i, j], other.tensor[i, j]),
+                lambda p, q: np.where(np.tri(*p.shape, gap, bool), p, q),
+                x,
+                other,
+            )
+
+    def step_attention(self, x):
+        """Its scores are so far apart that each weight is 0 or 1."""
+        q, v = map(self.summand, self.pair(x, "float32", "float32"))
+        factors = (lambda i, k, x=x: x.tensor[i, k] for x in (q, v))
+        scores = self.product("scores", q, v, *factors, lambda p, q: p @ q.T)
+        tensor = topi.max(scores.tensor, 1, keepdims=True)
+        most = self.add("max", tensor, f"{x.axes[0]}1", lambda s: s.max(1, None, True, -np.inf), scores)
+        weights = self.map(
+            "weights",
+            lambda s, m: tirx.exp((s - m) * 1024),
+            lambda s, m: np.exp((s - m) * 1024),
+            scores,
+            most,
+        )
+        self.add("values", topi.matmul(weights.tensor, v.tensor), x.axes, np.matmul, weights, v)
+
+    def step_total(self, x):
+        """One value from so many terms that threads may share them."""
+        if x.dtype in INTEGERS:
+            i, j, k = (te.reduce_axis((0, n), "k") for n in (*(self.sizes[axis] for axis in x.axes), 97))
+            self.stage(
+                "total",
+                "11",
+                lambda _, __: te.sum(x.tensor[i, j] ^ k.var.astype(x.dtype), [i, j, k]),
+                lambda a: (a[..., None] ^ np.arange(97, dtype=a.dtype)).sum(dtype=a.dtype).reshape(1, 1),
+                x,
+            )

@@ -278,7 +278,7 @@ def _assignments(body: Stmt, values: dict[Var, Expr], index: str) -> list[tuple[
             if not is_pure(pair):
                 return None
             output, value = rewrite(
-                pair,
+                rewrite(pair, (tirx.RShift, tirx.BitwiseAnd), _as_division),
                 ir.TensorLoad,
                 lambda load: tirx.BufferLoad(load.source, [widen(i, index) for i in load.indices]),
             )
@@ -286,6 +286,16 @@ def _assignments(body: Stmt, values: dict[Var, Expr], index: str) -> list[tuple[
         else:
             return None
     return found
+
+
+def _as_division(node: Expr) -> Expr:
+    """Spell `k >> 3` as `k // 8` and `k & 7` as `k % 8`, which is how the rules know packed elements."""
+    number, value = constant(node.b) or 0, node.a.value if isinstance(node.a, tirx.Cast) else node.a
+    if not isinstance(value, ir.Var) or dtype(node) not in ("int32", "int64") or not 0 < number < 128:
+        return node
+    if isinstance(node, tirx.RShift):
+        return node.a // 2**number if number < 8 else node
+    return node if number & (number + 1) else node.a % (number + 1)
 
 
 def _stage(axes: Sequence[Axis], output: Load, value: Expr, init: Expr | None) -> Stage | None:

@@ -135,19 +135,19 @@ def access(load: Load, var: Var) -> Access:
 
 def widen(expr: Expr, index: str) -> Expr:
     """Do the arithmetic of a subscript in the type `index`. A cast around it would hide its stride."""
-    if dtype(expr) == index:
+    if dtype(expr) == index and not nodes(expr, tirx.Cast):
         return expr
     if isinstance(expr, tirx.IntImm) and abs(expr.value) < 2 ** (8 * itemsize(index) - 1):
         return tirx.IntImm(index, expr.value)
     if dtype(expr) in ("int32", "int64") and not loads(expr):
-        if isinstance(expr, tirx.Cast) and dtype(expr.value) == index:
-            return expr.value
+        if isinstance(expr, tirx.Cast) and dtype(expr.value) in (index, "int32"):
+            return widen(expr.value, index)
         # Only the first three give the same low bits when their operands lose their high ones.
         if isinstance(expr, (tirx.Add, tirx.Sub, tirx.Mul)) or (
             index == "int64" and isinstance(expr, (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max))
         ):
             return type(expr)(widen(expr.a, index), widen(expr.b, index))
-    return tirx.Cast(index, expr)
+    return expr if dtype(expr) == index else tirx.Cast(index, expr)
 
 
 def product(factors: Iterable[Expr], index: str) -> Expr:

@@ -21,6 +21,13 @@ def for_factors(contraction: Contraction, machine: Machine) -> Dot | None:
     return next((dot for dot in machine.dots if _fits(left, dot.left) and _fits(right, dot.right)), None)
 
 
+def may_fit(factor: Expr, machine: Machine) -> bool:
+    """Whether it could be what widens a narrow factor, or takes a zero point from one."""
+    if dtype(factor) == "int32":
+        return bool(machine.dots) and isinstance(factor, tirx.Cast | tirx.Add | tirx.Sub)
+    return any(_fits(factor, dot.left) for dot in machine.dots)
+
+
 def in_words(contraction: Contraction, machine: Machine) -> Contraction:
     """Give the same sum with fewer terms, if the machine has an instruction that its factors fit."""
     left, right, stage = contraction.left, contraction.right, contraction.stage

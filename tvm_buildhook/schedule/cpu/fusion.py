@@ -22,7 +22,7 @@ from ...tir.ir import (
     uses,
 )
 from ..stages import Rows, Stage, Verbatim, buffers_of, touches
-from . import contractions, vectors
+from . import contractions, dots, vectors
 from .machine import Machine
 
 Step = Stage | Verbatim
@@ -95,6 +95,8 @@ def _worth_inlining(producer: Stage, consumer: Stage, machine: Machine) -> bool:
         return False
     is_in_step = all(isinstance(i, (ir.Var, tirx.IntImm)) for i in reads[0].indices)
     if contraction := contractions.match(consumer, machine):
+        if dots.may_fit(producer.value, machine):
+            return True
         # The factor that is packed into panels is computed there, as quantized weights are.
         return (
             is_in_step
