@@ -12,6 +12,7 @@ from plot import draw
 
 SUITES = (
     "builds",
+    "compiling",
     "machines",
     "calls",
     "operators",

@@ -5,6 +5,7 @@ TORCH_PYTHON names a Python that can run tests/models/exports.py. MiniLM and dis
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import os
 import re
@@ -45,9 +46,20 @@ OTHER_MODELS = {
 }
 
 
+def peak_flops() -> float:
+    """Give what one core can do."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("peak.c"), Path(folder, "peak")
+        subprocess.run(
+            ["cc", "-O3", "-march=native", "-ffp-contract=fast", source, "-o", program], check=True
+        )
+        return 1e9 * float(subprocess.check_output([program]))
+
+
 def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
     options, floats = onnxruntime.SessionOptions(), []
     options.intra_op_num_threads = int(os.environ["TVM_NUM_THREADS"])
+    peak = peak_flops() * options.intra_op_num_threads
     for stem, (name, inputs, operations) in (FLOAT_MODELS | OTHER_MODELS).items():
         if not re.search(pattern, stem):
             continue
@@ -63,9 +75,8 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
         row = Row(name, *in_turns(*samplers, 7), "s", "ONNX Runtime", 1.15)
         if operations:
             floats.append(row)
-            row = Row(
-                **{**vars(row), "name": f"{name} ({2e-9 * operations / np.median(row.ours):.0f} GFLOP/s)"}
-            )
+            share = 2 * operations / np.median(row.ours) / peak
+            row = dataclasses.replace(row, name=f"{name} ({share:.0%} of {peak / 1e9:.0f} GFLOP/s)")
         yield row
     if floats:
         yield geometric_mean(floats, 0.9)

@@ -46,7 +46,8 @@ MODELS = {
     ),
     "attention": (
         model(
-            """(float[2, n, 16] q, float[2, 16, m] k, float[2, m, 24] v, float[n, m] mask) => (float[2, n, 24] y) {
+            """(float[2, n, 16] q, float[2, 16, m] k, float[2, m, 24] v, float[n, m] mask)
+            => (float[2, n, 24] y) {
                 scores = MatMul(q, k)
                 masked = Add(scores, mask)
                 weights = Softmax(masked)

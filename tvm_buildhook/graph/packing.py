@@ -97,5 +97,6 @@ def _repacked(weight: Weight, layout: _Layout) -> Weight:
     packed = Weight(
         layout.shape(weight.shape), weight.dtype, weight.name, lambda: layout.array(weight.load())
     )
-    current().items.insert(0, current().items.pop())  # before its readers
+    items = current().items
+    items.insert(items.index(weight), items.pop())  # before its readers
     return packed

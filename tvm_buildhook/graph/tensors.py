@@ -250,10 +250,13 @@ def _is_move(value: Expr) -> bool:
     return isinstance(value, ir.TensorLoad) and len(loads(value)) == 1
 
 
+class _Image(Formula):
+    """A convolution's result, or what is made of one, with the axis after the batch moved to the end."""
+
+
 def _reads_channels_last(value: Expr, axes: Sequence[Var]) -> bool:
-    return len(axes) > 2 and any(
-        len(x.indices) >= len(axes) and uses(x.indices[-1], axes[1]) for x in loads(value)
-    )
+    images = (x for x in loads(value) if isinstance(current().tensors.get(x.source), _Image))
+    return len(axes) > 2 and any(len(x.indices) >= len(axes) and uses(x.indices[-1], axes[1]) for x in images)
 
 
 def has_channels_last(x: Tensor) -> bool:
@@ -267,7 +270,7 @@ def _formula(
     """By default its channels are last if they are in what it reads, so that no step turns the image."""
     if not (_reads_channels_last(value, axes) if channels_last is None else channels_last):
         return Formula(shape, dtype(value), value, axes, **fields)
-    stored = Formula(
+    stored = _Image(
         (shape[0], *shape[2:], shape[1]), dtype(value), value, (axes[0], *axes[2:], axes[1]), **fields
     )
     return compute(shape, lambda n, c, *rest: stored[(n, *rest, c)])
