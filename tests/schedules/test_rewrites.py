@@ -53,6 +53,15 @@ def test_attention_keeps_a_block_of_its_scores():
     check(func, [{"n": 201, "m": 203}, {"n": 1, "m": 50}, {"n": 97, "m": 1}, {"n": 0, "m": 3}])
 
 
+@pytest.mark.parametrize("keeps", [lambda i, j: j <= i - 9, lambda i, j: j < 150 - 2 * i, lambda i, j: j > i])
+def test_sums_that_a_mask_drops_may_be_skipped(keeps):
+    def masked(a, b):
+        sums = topi.matmul(a, b)
+        return te.compute(sums.shape, lambda i, j: tirx.Select(keeps(i, j), sums[i, j] * 2, -1.0))
+
+    check(kernel(masked, [(n, k), (k, m)]), [{"n": 130, "m": 301, "k": 20}, {"n": 50, "m": 70, "k": 1000}])
+
+
 def test_a_row_is_cut_where_its_condition_changes():
     func = kernel(lambda x: topi.nn.pad(topi.concatenate([x, x * 2], 1), (0, 3), (0, 5)), [(7, 100)])
     assert "if_then_else" not in script(func) and "T.vectorized" in script(func)
@@ -88,6 +97,14 @@ def test_weights_that_are_in_panels_are_not_copied(target):
     func = kernel(product, [(n, 50), (6, 50, 16)])
     assert "panels" not in schedule(func, target).script() and "prefetch" in schedule(func, target).script()
     check(func, [{"n": 1}, {"n": 131}], target, compile_for=x86("x86-64"))
+
+
+def test_a_long_run_is_copied_by_the_c_library():
+    def rows(table):
+        return te.compute((5, m), lambda i, j: table[i * 3 % 7, j])
+
+    assert "memmove" in script(func := kernel(rows, [(7, m)], "float16"))
+    check(func, [{"m": 511}, {"m": 512}, {"m": 70_001}])
 
 
 NIBBLES = {

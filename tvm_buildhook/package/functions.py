@@ -88,8 +88,14 @@ def _torch_allocation(allocate: str, shape: str, dtype: str, first_input: str) -
     model = dtype.removesuffix(".dtype")
     if shape == f"{model}.shape":
         return f"_tbh_torch.{allocate}_like({model})"
-    dtype = dtype if model != dtype else f"_tbh_torch.{ast.literal_eval(dtype)}"
-    return f"_tbh_torch.{allocate}({shape}, dtype={dtype}, device={first_input}.device)"
+    # PyTorch reads sizes that are arguments of their own a microsecond sooner than a tuple.
+    tree = ast.parse(shape, mode="eval").body
+    head, tail = ([ast.Starred(tree.left)], tree.right) if isinstance(tree, ast.BinOp) else ([], tree)
+    if isinstance(tail, ast.Tuple) and tail.elts:
+        shape = ", ".join(map(ast.unparse, [*head, *tail.elts]))
+    if model != dtype:
+        return f"{model}.new_{allocate}({shape})"
+    return f"{first_input}.new_{allocate}({shape}, dtype=_tbh_torch.{ast.literal_eval(dtype)})"
 
 
 def _returning_path(

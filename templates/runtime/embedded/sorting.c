@@ -43,19 +43,23 @@ static inline uint64_t top_bits(const char* element, int size) {
 static inline size_t collect_items(const SortLines* lines, const char* line, int size, int64_t* at, uint64_t limit,
                                    SortItem* items, size_t room) {
   const DLDataType dtype = lines->sort.input->dtype;
-  const bool is_integer = is_integer_dtype(dtype);
   const int exponent_bits = dtype.bits == 64 ? 11 : dtype.bits == 16 && dtype.code == kDLFloat ? 5 : 8;
   const uint64_t sign = (uint64_t)1 << 63, infinity = sign - (sign >> exponent_bits);
-  const uint64_t bias = dtype.code == kDLInt ? sign : 0, flip = lines->sort.is_ascending ? 0 : UINT64_MAX;
+  const uint64_t is_float = is_integer_dtype(dtype) ? 0 : UINT64_MAX, flip = lines->sort.is_ascending ? 0 : UINT64_MAX;
+  /* A float is ordered as the integer that its sign and magnitude make. */
+  const uint64_t zero = (dtype.code == kDLUInt ? 0 : sign) ^ flip, last_number = is_float ? zero + infinity : UINT64_MAX;
+  const uint64_t beyond = limit < last_number ? last_number - limit : 0; /* keys of numbers past the limit */
   const int64_t stride = lines->step * size, length = lines->length;
   size_t count = 0;
   int64_t i = *at;
   for (; i < length; ++i) {
-    uint64_t bits = top_bits(line + i * stride, size), magnitude = bits & ~sign, negative = 0 - (bits >> 63);
-    uint64_t key = is_integer ? bits ^ bias : magnitude > infinity ? UINT64_MAX : (bits ^ (negative | sign)) - negative;
-    if ((key ^ flip) > limit) continue;
+    uint64_t bits = top_bits(line + i * stride, size), negative = (0 - (bits >> 63)) & is_float;
+    uint64_t key = ((bits ^ (negative >> 1)) - negative) ^ zero;
+    if (key - (limit + 1) < beyond) continue;
+    if (is_float && (bits & ~sign) > infinity) key = ~flip;
+    if (key > limit) continue;
     if (count == room) break;
-    items[count++] = (SortItem){key ^ flip, i};
+    items[count++] = (SortItem){key, i};
   }
   *at = i;
   return count;

@@ -108,11 +108,16 @@ class Writer:
         """The subscript of a vector that is written out."""
         return tirx.Ramp(self.index(start), self.index(1), lanes)
 
+    def _address(self, element: Load) -> Expr:
+        return tirx.call_intrin("handle", "tirx.address_of", rewrite(element, ir.TensorLoad, self._at_home))
+
     def prefetch(self, element: Load) -> Stmt:
-        address = tirx.call_intrin("handle", "tirx.address_of", self._at_home(element))
-        return tirx.Evaluate(
-            tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)
-        )  # to read, into level 2
+        """Ask for it to be read into the second level of cache."""
+        return tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", self._address(element), 0, 2, 1))
+
+    def copy(self, to: Load, source: Load, size: Expr) -> Stmt:
+        """Copy `size` bytes, from those elements on."""
+        return tirx.Evaluate(tirx.call_extern("handle", "memmove", *map(self._address, (to, source)), size))
 
     def bind(self, value: Expr, stmts: list[Stmt]) -> Expr:
         """Name `value` at the end of `stmts`, so that it is computed there and once."""

@@ -14,7 +14,7 @@ from tvm import ir, tirx
 
 from ...tir.ir import Expr, Stmt, choose, constant, dtype, itemsize, product, seq, substitute
 from ..stages import Stage
-from . import contractions, dots, nests, threads, vectors
+from . import contractions, dots, nests, pieces, threads, vectors
 from .contractions import THIN, Contraction, locate, size
 from .loops import Point, Span, Writer, parts
 from .panels import Layer, Panels, StoredPanels
@@ -157,15 +157,24 @@ class _Tiling:
                 right = panels or StoredPanels(
                     own, self.width, self.lanes, batch, columns[0], self.wide, turn
                 )
+                needed = self._needed(batch, span, columns, setup)
                 return seq(
                     *setup,
-                    self._tiles(right, span, columns[1], home, number > 0),
+                    self._tiles(right, span, needed, home, number > 0),
                     choose(number + 1 >= self.layers, lambda: writer.loop(height, finish), seq),
                 )
 
             return seq(*stmts, writer.loop(parts(rows[1], self.height), tile_row))
 
         return seq(*head, writer.loop(self.layers, layer))
+
+    def _needed(self, batch: Point, rows: Span, columns: Span, stmts: list[Stmt]) -> Expr:
+        """Count the block's columns whose sums the epilogue reads in those rows."""
+        if len(self.of.rows) == len(self.of.columns) == 1:
+            ends = [{**batch, self.of.rows[0].var: row} for row in (rows[0], rows[0] + rows[1] - 1)]
+            if (end := pieces.needed_end(self.writer, self.stage, ends)) is not None:
+                return self.writer.bind(tirx.max(tirx.min(end - columns[0], columns[1]), 0), stmts)
+        return columns[1]
 
     def _left_rows(
         self, layer: Layer, batch: Point, rows: Span, stmts: list[Stmt]

@@ -35,6 +35,7 @@ _CHAINS = 4
 # The side of the squares in which a transposition is done, so that it uses whole cache lines.
 _SQUARE = 16
 _PARTS = 64
+_LONG_COPY = 1024  # bytes, from which the C library is quicker than a loop
 
 
 def alone(writer: Writer, stage: Stage) -> Stmt:
@@ -161,11 +162,17 @@ def box(writer: Writer, stage: Stage, fixed: Point, spans: Sequence[Span]) -> St
 
 
 def _line(writer: Writer, point: Point, stage: Stage, span: Span) -> Stmt:
-    last = stage.axes[-1].var
-    widths = _widths(writer, stage, last, span[1])
-    return writer.strips(
-        span, widths, lambda at, width: _strip(writer, stage, {**point, last: at}, last, width)
-    )
+    last, value = stage.axes[-1].var, stage.value
+
+    def strips() -> Stmt:
+        widths = _widths(writer, stage, last, span[1])
+        return writer.strips(span, widths, lambda at, n: _strip(writer, stage, {**point, last: at}, last, n))
+
+    is_copy = isinstance(value, ir.TensorLoad) and not stage.reduced and not writer.machine.is_dsp
+    if not is_copy or any(access(load, last) is not Access.CONTIGUOUS for load in (value, stage.output)):
+        return strips()
+    ends, size = substitute([stage.output, value], {**point, last: span[0]}), span[1] * itemsize(dtype(value))
+    return choose(size >= _LONG_COPY, lambda: writer.copy(*ends, size), strips)
 
 
 def _widths(writer: Writer, stage: Stage, var: Var, length: Expr) -> list[int]:

@@ -5,14 +5,14 @@ Each piece then has no such condition, and so gets vectors.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm_ffi
 from tvm import ir, sym, tirx
 
 from ...tir.data import is_data
-from ...tir.ir import Expr, Stmt, Var, constant, nodes, operator, same, seq, substitute, uses, widen
+from ...tir.ir import Expr, Stmt, Var, constant, loads, nodes, operator, same, seq, substitute, uses, widen
 from ..stages import Stage
 from .loops import Point, Span, Writer
 
@@ -48,6 +48,21 @@ def write(
             stmts.append(write(writer, decided, point, piece, body, left))
         return seq(*stmts)
     return body(stage, span)
+
+
+def needed_end(writer: Writer, stage: Stage, rows: Sequence[Point]) -> Expr | None:
+    """Give the column from which a mask in a reduction's epilogue, as a causal one, drops every total.
+
+    That holds between the two `rows`, if they differ in one axis.
+    """
+    for test in nodes(stage.result, _ORDERS):
+        place, holds_before = _turning_point(writer, test, stage.axes[-1].var) or (None, None)
+        if place is None or loads(_decided(stage.result, test, not holds_before), stage.total.source):
+            continue
+        is_linear = all(len(sym.detect_linear_equation(place, [axis.var])) for axis in stage.axes)
+        if is_linear and not uses(place, *(axis.var for axis in stage.axes if axis.var not in rows[0])):
+            return tirx.max(*(substitute(place, row) for row in rows))
+    return None
 
 
 def _turning_point(writer: Writer, test: Expr, var: Var) -> tuple[Expr, bool] | None:
