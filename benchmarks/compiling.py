@@ -19,13 +19,14 @@ name = "built"
 sources = ["source.py"]
 cpu.levels = ["x86-64-v3"]
 """
-# The first release has no overloads, and no sort.
+# The first release has no overloads, no sort, and no argmax of bfloat16.
 LIBRARY = """
 import library
 
 def kernels(target):
     lists = {name: found for name, found in library.kernels(target).items() if isinstance(found, list)}
-    return {f"{name}_{at}": f for name in lists.keys() - {"topk"} for at, f in enumerate(lists[name])}
+    names = lists.keys() - {"topk", "argmax"}
+    return {f"{name}_{at}": func for name in names for at, func in enumerate(lists[name])}
 """
 SOFTMAXES = """
 from tvm import te, topi
@@ -54,8 +55,7 @@ def measure() -> list[Row]:
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=CHECKOUT)
         subprocess.run(["tar", "-x"], input=archive, cwd=name, check=True)
         library = in_turns(lambda: build(LIBRARY), lambda: build(LIBRARY, Path(name)), 1)
-    rounds = [[build(SOFTMAXES.format(count)) for count in (3, 30, 90)] for _ in range(2)]
-    few, many, most = zip(*rounds, strict=True)
+    few, many, most = ([build(SOFTMAXES.format(count))] for count in (3, 30, 90))
     return [
         Row("library.py for one level", *library, "s", "the first release", 0.33),
         Row("30 chained softmaxes", many, few, "s", "3 of them", 10),

@@ -27,8 +27,14 @@ class Row:
         return [ours / peer for ours, peer in zip(self.ours, self.peer, strict=True)]
 
     @property
+    def middle(self) -> tuple[float, float]:
+        """Give the pair whose ratio is the median, or the higher of the two in the middle."""
+        pairs = sorted(zip(self.ours, self.peer, strict=True), key=lambda pair: pair[0] / pair[1])
+        return pairs[len(pairs) // 2]
+
+    @property
     def ratio(self) -> float:
-        return statistics.median(self.ratios)
+        return self.middle[0] / self.middle[1]
 
     @property
     def verdict(self) -> str:
@@ -87,8 +93,7 @@ def rows_from(command: Sequence[str], folder: Path) -> list[Row]:
     return rows
 
 
-def _amount(samples: Sequence[float], unit: str) -> str:
-    value = statistics.median(samples)
+def _amount(value: float, unit: str) -> str:
     if unit == "s":
         scale, unit = next(
             (scale, name)
@@ -100,11 +105,11 @@ def _amount(samples: Sequence[float], unit: str) -> str:
 
 
 def table(rows: Sequence[Row]) -> str:
-    """Write the rows as Markdown: medians, and the range of the paired ratios."""
+    """Write the rows as Markdown: each one's median pair, and the range of its ratios."""
     lines = ["| Work | Ours | Peer | Ratio (range) | Target |", "|---|---|---|---|---|"]
     for row in rows:
         target = "" if row.target is None else f"{row.target:g}, {row.verdict}"
         ratio = f"{row.ratio:.2f} ({min(row.ratios):.2f} to {max(row.ratios):.2f})"
-        peer = f"{_amount(row.peer, row.unit)}, {row.peer_name}"
-        lines.append(f"| {row.name} | {_amount(row.ours, row.unit)} | {peer} | {ratio} | {target} |")
+        peer = f"{_amount(row.middle[1], row.unit)}, {row.peer_name}"
+        lines.append(f"| {row.name} | {_amount(row.middle[0], row.unit)} | {peer} | {ratio} | {target} |")
     return "\n".join(lines)

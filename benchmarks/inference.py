@@ -75,7 +75,7 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
         row = Row(name, *in_turns(*samplers, 7), "s", "ONNX Runtime", 1.15)
         if operations:
             floats.append(row)
-            share = 2 * operations / np.median(row.ours) / peak
+            share = 2 * operations / row.middle[0] / peak
             row = dataclasses.replace(row, name=f"{name} ({share:.0%} of {peak / 1e9:.0f} GFLOP/s)")
         yield row
     if floats:

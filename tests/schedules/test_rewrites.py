@@ -103,7 +103,8 @@ def test_a_long_run_is_copied_by_the_c_library():
     def rows(table):
         return te.compute((5, m), lambda i, j: table[i * 3 % 7, j])
 
-    assert "memmove" in script(func := kernel(rows, [(7, m)], "float16"))
+    func = kernel(rows, [(7, m)], "float16")
+    assert "memmove" in script(func)
     check(func, [{"m": 511}, {"m": 512}, {"m": 70_001}])
 
 

@@ -39,3 +39,25 @@ def test_results_are_right_and_the_same_on_any_number_of_threads(tmp_path, insta
     levels = {"levels": ["x86-64", "x86-64-v3"]}
     site = install(support.Project.make(tmp_path, {"kernels/ops.py": SOURCE}, cpu=levels).wheel())
     assert len({site.run(as_a_user, env={"TVM_NUM_THREADS": threads}).stdout for threads in (1, 3)}) == 1
+
+
+def test_a_kernel_that_is_long_enough_to_be_flattened_by_steps(tmp_path, install):
+    def check():
+        from demo import ops
+
+        x = expected = np.random.default_rng(0).standard_normal((300, 77), "float32")
+        for _ in range(10):
+            expected = np.exp(expected * 3) / np.exp(expected * 3).sum(1, keepdims=True)
+        np.testing.assert_allclose(ops.chain(x), expected, rtol=1e-5)
+
+    source = """
+        from tvm import te, topi
+
+        x = y = te.placeholder((te.var("n", "int64"), te.var("m", "int64")), name="x")
+        for _ in range(10):
+            y = topi.nn.softmax(y * 3.0)
+        chain = te.create_prim_func([x, y])
+    """
+    project = support.Project.make(tmp_path, {"kernels/ops.py": source})
+    install(project.wheel()).run(check)
+    assert "slower" not in project.last.stderr

@@ -10,6 +10,7 @@ from tvm.ir.transform import PassContext
 from tvm.target import Target
 
 from ..tir import arithmetic, bfloat16, lets, meaning, packed_arrays
+from ..tir.flattening import flatten_by_steps
 from ..tir.ir import nodes
 from ..tir.passes import map_functions
 
@@ -34,7 +35,14 @@ class Corrections:
         if rounds_each_step:
             module = map_functions(module, lambda func: bfloat16.legalize(func, has_bfloat16))
         module = map_functions(module, self._after_bfloat16)
+        is_flat = False
+        if self.is_unscheduled and not self.is_gpu and len(module.functions) == 1:
+            ((name, func),) = module.functions.items()
+            if is_flat := (flat := flatten_by_steps(func)) is not None:
+                module = tvm.IRModule({name: flat})
         skipped = {
+            "tirx.FlattenBuffer": is_flat,
+            "s_tir.CompactBufferAllocation": is_flat,  # which would take as long, and find nothing
             "tirx.BF16ComputeLegalize": rounds_each_step,
             "tirx.FP8ComputeLegalize": self.is_unscheduled,
             "tirx.BF16StorageLegalize": not has_bfloat16,

@@ -171,8 +171,9 @@ def _line(writer: Writer, point: Point, stage: Stage, span: Span) -> Stmt:
     is_copy = isinstance(value, ir.TensorLoad) and not stage.reduced and not writer.machine.is_dsp
     if not is_copy or any(access(load, last) is not Access.CONTIGUOUS for load in (value, stage.output)):
         return strips()
-    ends, size = substitute([stage.output, value], {**point, last: span[0]}), span[1] * itemsize(dtype(value))
-    return choose(size >= _LONG_COPY, lambda: writer.copy(*ends, size), strips)
+    to, source = substitute([stage.output, value], {**point, last: span[0]})
+    size = span[1] * itemsize(dtype(value))
+    return choose(size >= _LONG_COPY, lambda: writer.copy(to, source, size), strips)
 
 
 def _widths(writer: Writer, stage: Stage, var: Var, length: Expr) -> list[int]:
