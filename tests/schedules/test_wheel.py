@@ -1,5 +1,6 @@
 """Default schedules through a real wheel, with the embedded runtime's threads and workspace."""
 
+import numpy as np
 import support
 
 SOURCE = """

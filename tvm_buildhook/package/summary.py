@@ -49,7 +49,7 @@ def _remarks(contents: Contents) -> Iterator[str]:
             what = "a slower schedule serves {}, since the best failed" if outcome.code else "{} is left out"
             troubles.setdefault((what, outcome.note), []).append(unit.label)
     for (what, why), labels in troubles.items():
-        yield f"{what.format(', '.join(labels))}: {why}"
+        yield f"{what.format(', '.join(dict.fromkeys(labels)))}: {why}"
     for entry in contents.entries:
         if calls := contents.packed_calls(entry):
             yield f"{entry.name} calls {', '.join(calls)}, which users must register with tvm-ffi"
