@@ -214,7 +214,7 @@ def test_what_cannot_travel_compiles_locally(tmp_path, cluster, files, keys, rem
 def test_a_kernel_that_does_not_compile_gives_the_usual_error(tmp_path, cluster):
     machine = Machine(tmp_path, files={"kernels/bad.py": NEEDS_A_FILE.replace("value.ll", "no IR")})
     error = machine.error(cluster=cluster.address)
-    assert error == machine.error() and error.startswith('kernels/bad.py: cannot compile kernel "answer"')
+    assert error == machine.error() and error.startswith('kernels/bad.py:5: cannot compile kernel "answer"')
 
 
 def test_a_crash_names_its_kernel_and_spares_the_worker(tmp_path, cluster, right):

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -98,22 +96,17 @@ def compile_modules(
     for extra in settings.extras:
         extra.check()
     with open_caches(settings, scratch, progress.say) as caches, contextlib.ExitStack() as connections:
-
-        @functools.cache
-        def cluster() -> Executor:
-            assert settings.cluster is not None
-            progress.status(f"connecting to {settings.cluster}")
-            executor = Cluster(settings.cluster, requests, progress.say)
-            connections.callback(executor.shutdown, cancel_futures=True)
-            return executor
-
-        modules = {r.module.name: Gathering(r, _plan_key(r), caches, cluster, progress) for r in requests}
+        modules = {r.module.name: Gathering(r, _plan_key(r), caches, progress) for r in requests}
         jobs = [
             Compile(module.request, caches.files, settings.jobs, settings.cluster is not None)
             for module in modules.values()
             if not module.from_caches()
         ]
-        run_jobs(jobs, progress, lambda job, message: modules[job.request.module.name].answer(message))
+        cluster = None
+        if jobs and settings.cluster:  # now, so that it gets ready while the sources run
+            cluster = Cluster(settings.cluster, requests, progress.say)
+            connections.callback(cluster.shutdown, cancel_futures=True)
+        run_jobs(jobs, progress, lambda job, message: modules[job.request.module.name].answer(message, cluster))
         return [module.finish() for module in modules.values()]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import queue
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 from ..plan.contents import CompiledModule, Tally
@@ -18,12 +17,9 @@ from .process import crash_error
 
 
 class Gathering:
-    def __init__(
-        self, request: Request, key: str, caches: Caches, cluster: Callable[[], Executor], progress: Progress
-    ) -> None:
-        """`key` is the plan's, and `cluster` gives the build's one executor."""
-        self.request, self._key = request, key
-        self._caches, self._cluster, self._progress = caches, cluster, progress
+    def __init__(self, request: Request, plan_key: str, caches: Caches, progress: Progress) -> None:
+        self.request, self._key = request, plan_key
+        self._caches, self._progress = caches, progress
         self._plan: Plan
         self._total = self._compiled = self._on_cluster = 0
         self._outcomes: dict[Unit, Outcome] = {}
@@ -39,7 +35,7 @@ class Gathering:
         plan = self._caches.get([self._key], Plan, lambda _, plan: plan.inputs.unchanged(root)).get(self._key)
         return plan is not None and not self._take(plan) and self._caches.fetch_files(plan.digests)
 
-    def answer(self, message: object) -> list[Unit] | None:
+    def answer(self, message: object, cluster: Executor | None) -> list[Unit] | None:
         """Act on a message of the worker's. If that is a question, give the units that it is to compile."""
         match message:
             case Planned(plan, has_lasting_keys):
@@ -47,7 +43,8 @@ class Gathering:
                 self._caches.put(self._key, plan, is_shared=not plan.inputs.untracked)
                 return self._take(plan)
             case Packed(unit, parcel):
-                future = self._cluster().submit(compile_parcel, parcel)
+                assert cluster is not None
+                future = cluster.submit(compile_parcel, parcel)
                 self._away[future] = unit
                 future.add_done_callback(self._back.put)
             case Staying(reason):
