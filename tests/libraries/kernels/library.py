@@ -97,7 +97,7 @@ def _topi():
     rows = "float32", m, n
     return {
         "cumsum": kernel(lambda x: gpu.cumsum(x, axis=1), rows),
-        "cumsum_columns": kernel(lambda x: gpu.cumsum(x, axis=0, exclusive=True), ("int32", 300, 5)),
+        "cumsum_columns": kernel(lambda x: gpu.cumsum(x, axis=0, exclusive=True), ("int32", m, n)),
         "cumsum_flat": kernel(gpu.cumsum, ("int32", 7, 100)),
         "cumprod": kernel(lambda x: gpu.cumprod(x, axis=1), rows),
         "sort": kernel(gpu.sort, rows),

@@ -6,7 +6,8 @@ import itertools
 
 from tvm import ir, s_tir, tirx
 
-from ...tir.ir import Stmt, changed_block, nodes, seq, statements, under
+from ...tir.ir import Expr, Stmt, changed_block, constant, nodes, rewrite, seq, statements, under
+from ...tir.meaning.opaque import opaque
 from ...tir.styles import starts_threads, touched_outside_threads
 from .. import Scheduler
 from .threads import as_root, parts_of
@@ -29,6 +30,12 @@ def _needs_threads(stmt: Stmt) -> bool:
     )
 
 
+def _hide_quotient(quotient: tirx.FloorDiv) -> Expr:
+    """TVM divides by zero as it bounds `blockIdx.x // blocks`, in a scan's temporary of dynamic length."""
+    is_at_risk = isinstance(quotient.a, ir.Var) and constant(quotient.b) is None
+    return tirx.FloorDiv(opaque(quotient.a), quotient.b) if is_at_risk else quotient
+
+
 def complete(func: tirx.PrimFunc, schedule: Scheduler) -> tirx.PrimFunc:
     def launched(stages: list[Stmt]) -> list[Stmt]:
         scheduled = schedule(func.with_body(as_root(seq(*stages))))
@@ -41,8 +48,10 @@ def complete(func: tirx.PrimFunc, schedule: Scheduler) -> tirx.PrimFunc:
         )
 
     def enter(stmt: Stmt) -> Stmt:
-        if not _has_threads(stmt) or (isinstance(stmt, tirx.For | tirx.AttrStmt) and starts_threads(stmt)):
+        if not _has_threads(stmt):
             return stmt
+        if isinstance(stmt, tirx.For | tirx.AttrStmt) and starts_threads(stmt):
+            return rewrite(stmt, tirx.FloorDiv, _hide_quotient)
         if isinstance(stmt, s_tir.SBlockRealize):
             block = changed_block(stmt.block, body=visit(stmt.block.body))
             return s_tir.SBlockRealize(stmt.iter_values, stmt.predicate, block)

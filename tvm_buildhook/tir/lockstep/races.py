@@ -33,6 +33,7 @@ from ..ir import (
     statements,
     uses,
 )
+from ..meaning.opaque import OPAQUE
 from .barriers import ADVICE
 from .block import Block, barrier, barrier_scope, children, is_private
 
@@ -157,6 +158,8 @@ class _Search:
             return self._apply(np.logical_not, node.a)
         if kind == "Select":
             return self._apply(np.where, node.condition, node.true_value, node.false_value)
+        if operator(node) == OPAQUE:
+            return self._evaluate(node.args[0])
         if operator(node) in ("if_then_else", "likely", "tvm_thread_invariant"):
             return self._apply(np.where if len(node.args) == 3 else np.array, *node.args)
         return self._apply(_OPERATIONS[kind], node.a, node.b) if kind in _OPERATIONS else None
