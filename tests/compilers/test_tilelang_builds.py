@@ -120,6 +120,7 @@ def test_a_source_that_hooks_into_the_compiler(tmp_path, python):
     [
         ('__all__ = ["make"]', ['"make" needs size, factor', "list the configurations"]),
         ("scaled(None)", ["kernels/ops.py:", "cannot run while it is built"]),
+        ("scaled.get_kernel_source()", ["kernels/ops.py:", "has no get_kernel_source while it is built"]),
         ("import einops", ["No module named 'einops'", "compiler-python"]),
         ("odd = tilelang.compile(scaled.prim_func, target='hip')", ['"odd" names a target']),
     ],

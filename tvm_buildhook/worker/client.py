@@ -106,7 +106,9 @@ def compile_modules(
         if jobs and settings.cluster:  # now, so that it gets ready while the sources run
             cluster = Cluster(settings.cluster, requests, progress.say)
             connections.callback(cluster.shutdown, cancel_futures=True)
-        run_jobs(jobs, progress, lambda job, message: modules[job.request.module.name].answer(message, cluster))
+        run_jobs(
+            jobs, progress, lambda job, message: modules[job.request.module.name].answer(message, cluster)
+        )
         return [module.finish() for module in modules.values()]
 
 

@@ -79,6 +79,12 @@ class Configured:
             'call it under `if __name__ == "__main__":`, and export it with `.compile(...)`'
         )
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"a kernel has no {name} while it is built, since it is compiled later: "
+            'use that under `if __name__ == "__main__":`'
+        )
+
     def suits(self, place: Place) -> bool:
         name, level = place
         is_other_arch = self._arch and self._arch[0] != level.rstrip("af")
