@@ -1,4 +1,4 @@
-"""An author's own C and headers."""
+"""An author's own C and headers. tests/platforms builds some for every platform, and runs it."""
 
 import tarfile
 
@@ -49,12 +49,6 @@ def test_an_edit_of_any_header_reaches_the_wheel(tmp_path, install):
 def test_the_sdist_has_the_headers_of_every_platform(tmp_path):
     with tarfile.open(Project.make(tmp_path, FILES, **KEYS).sdist()) as archive:
         assert {f"demo-1.0/{name}" for name in FILES} <= set(archive.getnames())
-
-
-@pytest.mark.parametrize("tag", ["manylinux_2_28_aarch64", "macosx_11_0_arm64", "win_amd64"])
-def test_cross_builds(tmp_path, tag):
-    """The link refuses a library in which nothing defines `turn`."""
-    assert Project.make(tmp_path, FILES, **KEYS).wheel({"platform": tag}).name.endswith(f"{tag}.whl")
 
 
 def test_cmake(tmp_path, user_python):

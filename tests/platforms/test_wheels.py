@@ -18,7 +18,7 @@ from tvm_buildhook.backends.cpu import host_target
 from tvm_buildhook.util.platforms import Platform
 from tvm_buildhook.util.resources import folder, package_folder
 
-KERNELS = ("level", "halves", "mathematics", "gather", "large_frame", "twice")
+KERNELS = ("level", "halves", "mathematics", "gather", "large_frame", "own_c", "twice")
 LINUX_TAGS = [f"manylinux_2_{glibc}_{arch}" for glibc in (17, 28) for arch in ("x86_64", "aarch64")]
 MAC_TAGS = ["macosx_11_0_arm64", "macosx_10_15_x86_64"]
 
@@ -92,10 +92,12 @@ def check_kernels(machine):
         ("gather", index, gathered),
         ("large_frame", index, framed),
         ("level", x),
+        ("own_c", failing_line := np.full(1, -1, np.int32)),
     )
     assert errors[:3] + errors[4:6] == [""] * 5
     assert "the index is too large" in errors[3]
     assert "int32" in errors[6] and "level" in errors[6]
+    assert failing_line[0] == 0
     check_float16(*halves)
     v = 2.5
     expected = [

@@ -1,7 +1,7 @@
 """The ziglang package as a toolchain for any platform.
 
 `zig cc -shared` first builds a compiler runtime and, for Windows, a C runtime: minutes with a cold cache.
-These steps avoid both. The few routines that kernels need of them are in builtins.c and os/windows_crt.c.
+These steps avoid both. The routines that kernels and authors' C need of them are in `support_sources`.
 """
 
 from __future__ import annotations
@@ -35,7 +35,8 @@ class ZigToolchain(Toolchain):
         return (zig.program(), "cc", "-target", self._target, *C_FLAGS, *flags)
 
     def support_sources(self) -> tuple[str, ...]:
-        return (*super().support_sources(), *(["os/windows_crt.c"] if self.platform.os == "windows" else []))
+        for_windows = ["os/windows_crt.c"] if self.platform.os == "windows" else []
+        return (*super().support_sources(), "wide_builtins.c", *for_windows)
 
     def environment(self, scratch: Path) -> Mapping[str, str]:
         # A cold cache costs a second. A lasting one would grow with every link, outside our size limit.

@@ -45,6 +45,11 @@ const struct {
 /* Microsoft's headers and static library define these, so ucrtbase.dll lacks them. */
 int __stdio_common_vsprintf(uint64_t options, char* text, size_t size, const char* format, void* locale,
                             va_list arguments);
+int __stdio_common_vfprintf(uint64_t options, void* file, const char* format, void* locale,
+                            va_list arguments);
+int __stdio_common_vsscanf(uint64_t options, const char* text, size_t size, const char* format, void* locale,
+                           va_list arguments);
+void* __acrt_iob_func(unsigned number);
 double ldexp(double value, int exponent);
 double frexp(double value, int* exponent);
 float _hypotf(float x, float y);
@@ -61,13 +66,42 @@ int vsnprintf(char* text, size_t size, const char* format, va_list arguments) {
   return __stdio_common_vsprintf(standard_truncation, text, size, format, NULL, arguments);
 }
 
-int snprintf(char* text, size_t size, const char* format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  int length = vsnprintf(text, size, format, arguments);
-  va_end(arguments);
-  return length;
+int vsprintf(char* text, const char* format, va_list arguments) {
+  return vsnprintf(text, INT32_MAX, format, arguments);
 }
+
+int vfprintf(void* file, const char* format, va_list arguments) {
+  return __stdio_common_vfprintf(0, file, format, NULL, arguments);
+}
+
+int vprintf(const char* format, va_list arguments) { return vfprintf(__acrt_iob_func(1), format, arguments); }
+
+int vsscanf(const char* text, const char* format, va_list arguments) {
+  return __stdio_common_vsscanf(0, text, SIZE_MAX, format, NULL, arguments);
+}
+
+#define TBH_WITH_ARGUMENTS(call) \
+  va_list arguments;             \
+  va_start(arguments, format);   \
+  int result = call;             \
+  va_end(arguments);             \
+  return result
+
+int snprintf(char* text, size_t size, const char* format, ...) {
+  TBH_WITH_ARGUMENTS(vsnprintf(text, size, format, arguments));
+}
+int sprintf(char* text, const char* format, ...) { TBH_WITH_ARGUMENTS(vsprintf(text, format, arguments)); }
+int fprintf(void* file, const char* format, ...) { TBH_WITH_ARGUMENTS(vfprintf(file, format, arguments)); }
+int printf(const char* format, ...) { TBH_WITH_ARGUMENTS(vprintf(format, arguments)); }
+int sscanf(const char* text, const char* format, ...) {
+  TBH_WITH_ARGUMENTS(vsscanf(text, format, arguments));
+}
+
+/* MinGW's list of ucrtbase.dll gives only the addresses of these. */
+extern double (*__imp_lgamma)(double);
+extern float (*__imp_lgammaf)(float);
+double lgamma(double value) { return __imp_lgamma(value); }
+float lgammaf(float value) { return __imp_lgammaf(value); }
 
 /* volatile, or the compiler makes each of these a call to itself. */
 float ldexpf(float value, int exponent) {

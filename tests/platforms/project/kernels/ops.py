@@ -58,3 +58,8 @@ def large_frame(index: T.Buffer((8,), "int32"), out: T.Buffer((8,), "int32")):
         for j in range(65536):
             squares[j] = T.Cast("int64", j) * j
         out[i] = T.Cast("int32", squares[index[i]])
+
+
+@T.prim_func(s_tir=True)
+def own_c(line: T.Buffer((1,), "int32")):
+    line[0] = T.call_extern("int32", "first_failure")
