@@ -115,19 +115,17 @@ def test_a_source_that_hooks_into_the_compiler(tmp_path, python):
     assert "#error hooked" in make(tmp_path, {**FILES, "kernels/ops.py": SOURCE + hook}, **CUDA).error()
 
 
-@pytest.mark.parametrize(
-    ("line", "words"),
-    [
-        ('__all__ = ["make"]', ['"make" needs size, factor', "list the configurations"]),
-        ("scaled(None)", ["kernels/ops.py:", "cannot run while it is built"]),
-        ("scaled.get_kernel_source()", ["kernels/ops.py:", "has no get_kernel_source while it is built"]),
-        ("import einops", ["No module named 'einops'", "compiler-python"]),
-        ("odd = tilelang.compile(scaled.prim_func, target='hip')", ['"odd" names a target']),
-    ],
-)
-def test_faults_in_a_source(tmp_path, python, line, words):
-    message = make(tmp_path, {**FILES, "kernels/ops.py": SOURCE + line}).error()
-    assert all(word in message for word in words), message
+def test_one_build_reports_the_fault_of_each_source(tmp_path, python):
+    faults = {
+        '__all__ = ["make"]': ['"make" needs size, factor', "list the configurations"],
+        "scaled(None)": ["kernels/1.py:20:", "cannot run while it is built"],
+        "scaled.get_kernel_source()": ["kernels/2.py:20:", "has no get_kernel_source while it is built"],
+        "import einops": ["No module named 'einops'", "compiler-python"],
+        "odd = tilelang.compile(scaled.prim_func, target='hip')": ['"odd" names a target'],
+    }
+    files = {f"kernels/{at}.py": SOURCE + line for at, line in enumerate(faults)}
+    message = make(tmp_path, FILES | files).error()
+    assert all(word in message for words in faults.values() for word in words), message
 
 
 def test_a_source_that_really_uses_pytorch_gets_a_whole_environment(tmp_path, python):

@@ -26,7 +26,7 @@ from typing import Any
 
 from ..compilers import COMPILERS
 from ..compilers.base import Kernel, NeedsLargePackages, Outline, Place, Session
-from ..util.errors import BuildError, describe
+from ..util.errors import BuildError, Failures, describe
 from ..util.files import relative_name
 from ..util.inputs import Inputs
 from ..util.names import check_entry_name
@@ -114,12 +114,14 @@ def _run_sources(visit: Visit, address: str) -> tuple[Report, list[Kernel]]:
     except Exception as error:
         raise BuildError(f"{compiler.name} does not load in {sys.executable}: {describe(error)}") from None
     tracker = Tracker(root, session.watchable_imports, compiler.hook_names)
-    sources, survey = Sources(tracker), _Survey(visit, session)
+    sources, survey, failures = Sources(tracker), _Survey(visit, session), Failures()
     with tracker.watching():
         for path in map(Path, visit.sources):
-            module = sources.load(path)
-            with sources.running(path):
-                survey.add(relative_name(path, root), module)
+            with failures.caught():
+                module = sources.load(path)
+                with sources.running(path):
+                    survey.add(relative_name(path, root), module)
+    failures.report()
     folders = list(map(str, session.include_dirs))
     return Report(
         survey.offers, list(survey.arrays), tracker.inputs(), tracker.has_hooks, folders, address
