@@ -85,7 +85,7 @@ def anchors_of(page):
 def test_links(page):
     def leads_somewhere(file, anchor):
         target = page.parent / file if file else page
-        return target.exists()
+        return anchor in anchors_of(target) if anchor else target.exists()
 
     links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
     assert [link for link in links if not leads_somewhere(*link)] == []
