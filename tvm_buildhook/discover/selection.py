@@ -6,33 +6,60 @@ import functools
 from dataclasses import replace
 from typing import Any
 
+from tvm import tirx
+
 from ..plan.request import Request
+from ..tir.ir import rewrite
+from ..tir.shapes import shapes_of
 from ..tir.styles import Style
 from .routing import Candidate
 from .survey import Level, Survey
 
 
+def _in_order(candidate: Candidate) -> Candidate:
+    """Run its parallel and vectorized loops one step after another, so that a race shows as a difference."""
+    func = candidate.definition.func
+
+    def serial(loop: tirx.For) -> tirx.For:
+        if loop.kind not in (tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED):
+            return loop
+        notes = {key: note for key, note in loop.annotations.items() if "parallel" not in key}
+        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, None, notes, loop.step)
+
+    if candidate.style is not Style.FOR_CPU or (body := rewrite(func.body, tirx.For, serial)).same_as(func.body):
+        return candidate
+    func = func.with_body(body).with_attr("tirx.is_scheduled", True)
+    return replace(candidate, definition=replace(candidate.definition, func=func))
+
+
+def _form(candidate: Candidate) -> object:
+    return candidate.name, candidate.types, shapes_of(candidate.definition.func)
+
+
+def _covers(general: Candidate, other: Candidate) -> bool:
+    ours, theirs = ([n for shape in shapes_of(c.definition.func) for n in shape or ()] for c in (general, other))
+    is_alike = (general.name, general.types) == (other.name, other.types)
+    return is_alike and all(a in (None, b) for a, b in zip(ours, theirs, strict=True))
+
+
 def _plainest(offer: list[Candidate]) -> list[Candidate]:
     """An author's schedule beats the unscheduled kernel of its name, which is then its best reference."""
-    plain = {(each.name, each.types) for each in offer if each.style is Style.UNSCHEDULED}
-    return [each for each in offer if each.style is Style.UNSCHEDULED or (each.name, each.types) not in plain]
+    plain = {_form(each): each for each in offer if each.style is Style.UNSCHEDULED}.values()
+    others = (each for each in offer if each.style is not Style.UNSCHEDULED)
+    return [*plain, *(_in_order(each) for each in others if not any(_covers(p, each) for p in plain))]
 
 
 def _with_special_cases(offers: dict[Level, list[Candidate]], database: Any) -> dict[Level, list[Candidate]]:
     """A tuned schedule is for fixed sizes. So a kernel with dynamic ones gains an overload for those."""
-    from ..schedule.tuned import shapes_of
 
     @functools.cache
     def cases(candidate: Candidate) -> list[Candidate]:
         funcs = database.special_cases(candidate.definition.func) if candidate.needs_schedule else ()
         return [replace(candidate, definition=replace(candidate.definition, func=func)) for func in funcs]
 
-    def form(candidate: Candidate) -> object:
-        return candidate.name, candidate.types, shapes_of(candidate.definition.func)
-
     def tuned(level: Level, offer: list[Candidate]) -> list[Candidate]:
-        found = {form(case): case for candidate in offer for case in cases(candidate)}
-        own = set(map(form, offer)) if found else ()
+        found = {_form(case): case for candidate in offer for case in cases(candidate)}
+        own = set(map(_form, offer)) if found else ()
         return [
             case
             for key, case in found.items()

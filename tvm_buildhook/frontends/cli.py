@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import re
 import shutil
 import tempfile
+import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -15,7 +18,9 @@ from typing import TYPE_CHECKING, Any
 from .. import __version__
 from ..util import resources
 from ..util.errors import BuildError, reported
+from ..util.files import relative_name
 from ..util.platforms import Platform, host_platform
+from ..util.progress import count, format_size
 
 if TYPE_CHECKING:
     from ..config.settings import Settings
@@ -58,10 +63,66 @@ def _sizes(texts: Sequence[str]) -> dict[str, Any]:
     return sizes
 
 
+def _whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number')
+    return int(text)
+
+
 def _open(options: argparse.Namespace) -> AbstractContextManager[Project]:
     from ..trials.project import open_project
 
     return open_project(*_project(options, host_platform()), options.devices)
+
+
+def _check(options: argparse.Namespace) -> int:
+    from ..trials import check
+    from ..trials.own import load_checks
+
+    if options.save:
+        check.prepare_folder(options.save)
+    sizes, verdicts = _sizes(options.sizes), []
+    with _open(options) as project:
+        command = [
+            "tvm-buildhook",
+            "check",
+            relative_name(project.root, Path.cwd()),
+            *(f"-C{pair}" for pair in options.settings),
+        ]
+        chosen = check.Options(load_checks(project.root), sizes, options.seed, command)
+        checker = check.Checker(project, chosen, is_saving=bool(options.save))
+        for verdict in checker.verdicts():
+            project.progress.clear()
+            print(verdict, flush=True)
+            verdicts.append(verdict)
+        for note in project.notes:
+            print(f"not checked: {note}")
+        if checker.cases is not None:
+            check.save_cases(checker.cases, verdicts, project.new_folder(), options.save)
+            print(
+                f"saved {count(len(checker.cases), 'case')}: where the wheel is installed, run `python {options.save}`"
+            )
+    tally = Counter(verdict.status for verdict in verdicts)
+    print(
+        f"{tally['ok']} passed, {tally['FAILED']} failed, {tally['not checked'] + len(project.notes)} not checked"
+    )
+    return int(tally["FAILED"] > 0)
+
+
+def _tune(options: argparse.Namespace) -> None:
+    from ..trials.tune import EXTRAS, Tuner
+
+    if not 0 < options.minutes < math.inf:
+        raise BuildError(f"--minutes {options.minutes:g}: it must be a number above 0")
+    for extra in EXTRAS:
+        extra.check()
+    sizes, end = _sizes(options.sizes), time.monotonic() + 60 * options.minutes
+    with _open(options) as project:
+        for line in Tuner(project, sizes, end).run():
+            project.progress.clear()
+            print(line, flush=True)
+        for note in project.notes:
+            print(f"not tuned: {note}")
 
 
 def _bench(options: argparse.Namespace) -> int:
@@ -127,7 +188,6 @@ def _inspect(options: argparse.Namespace) -> None:
 
 def _cache(options: argparse.Namespace) -> None:
     from ..config.settings import read_settings
-    from ..util.progress import format_size
 
     cache = read_settings(_settings(options.settings)).cache
     if options.action == "clear":
@@ -202,8 +262,19 @@ def _parser() -> argparse.ArgumentParser:
     build = project_command("build", _build, "Build a project's modules without making a wheel.")
     build.add_argument("-o", "--output", metavar="OUT", type=Path, help="default: DIR/build/modules")
 
+    check = trial_command(
+        "check", _check, "Compare each kernel and model, on each device found, with a reference."
+    )
+    check.add_argument("--seed", type=_whole_number, default=0, help="of the random inputs")
+    check.add_argument(
+        "--save", metavar="FOLDER", type=Path, help="also write the cases, to check a wheel with"
+    )
+
     bench = trial_command("bench", _bench, "Time each kernel and model, on each device found.")
     bench.add_argument("--json", action="store_true", help="print JSON")
+
+    tune = trial_command("tune", _tune, "Search for schedules, and keep those that are right and quicker.")
+    tune.add_argument("--minutes", metavar="M", type=float, default=10, help="for the whole run; default: 10")
 
     embed = command("embed", _embed, "Write an object file that holds a file's bytes as __tvm_dev_mblob.")
     embed.add_argument("file", metavar="FILE", type=Path)

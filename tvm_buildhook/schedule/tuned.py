@@ -24,7 +24,7 @@ from tvm.target import Target
 from tvm.tirx import PrimFunc
 
 from ..tir import meaning
-from ..tir.ir import DIVISIONS, among, constant, dtype
+from ..tir.shapes import shapes_of, with_shapes
 from ..util.errors import BuildError
 
 FILES = ("database_workload.json", "database_tuning_record.json")
@@ -34,7 +34,6 @@ _FAILED = 1e9
 # Among a target's keys, this says that the record is known to beat the default only on that processor.
 MEASURED = "measured"
 _T = TypeVar("_T")
-Shapes = tuple[tuple[int | None, ...] | None, ...]  # of a kernel's parameters
 
 
 @dataclass(frozen=True)
@@ -107,34 +106,6 @@ class Database:
         shapes = dict.fromkeys(shapes_of(workload) for workload in self._comparables.values())
         fixed = (with_shapes(func, each) for each in shapes if each != shapes_of(func))
         return [case for case in fixed if case is not None and self.workloads_of(case)]
-
-
-def shapes_of(func: PrimFunc) -> Shapes:
-    buffers = (param if tvm.tirx.is_buffer_var(param) else None for param in func.params)
-    return tuple(None if buffer is None else tuple(map(constant, buffer.shape)) for buffer in buffers)
-
-
-def with_shapes(func: PrimFunc, shapes: Shapes) -> PrimFunc | None:
-    """Give a kernel for those shapes alone, as MetaSchedule needs it, or None if it cannot have them."""
-    if [shape and len(shape) for shape in shapes] != [shape and len(shape) for shape in shapes_of(func)]:
-        return None
-    pairs = [(param, shape) for param, shape in zip(func.params, shapes, strict=True) if shape]
-    values = {
-        size: tvm.tirx.IntImm(dtype(size), value)
-        for param, shape in pairs
-        for size, value in zip(param.shape, shape, strict=True)
-        if isinstance(size, tvm.ir.Var) and value is not None and not among(size, func.params)
-    }
-    analyzer, sizes = (
-        tvm.sym.Analyzer(),
-        (tvm.tirx.Add, tvm.tirx.Sub, tvm.tirx.Mul, tvm.tirx.Min, tvm.tirx.Max, *DIVISIONS),
-    )
-
-    def fold(node: Any) -> Any:
-        return node if constant(node.a) is None or constant(node.b) in (None, 0) else analyzer.simplify(node)
-
-    fixed = tvm_ffi.structural_map(func, [(tvm.ir.Var, lambda var: values.get(var, var)), (sizes, fold)])
-    return fixed if shapes_of(fixed) == shapes else None
 
 
 def load_database(folder: Path) -> Database:

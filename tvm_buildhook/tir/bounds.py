@@ -319,7 +319,7 @@ class _OnCpu(_Checker):
 
     def fail(self, doubt: _Doubt) -> Stmt:
         if not self._has_reporter:
-            return tirx.AssertStmt(ir.StringImm("IndexError"), doubt.holds, [ir.StringImm(doubt.text)])
+            return tirx.AssertStmt(doubt.holds, ir.StringImm("IndexError"), [ir.StringImm(doubt.text)])
         return tirx.Evaluate(
             tirx.call_packed("tvm_buildhook.report_fault", doubt.text, doubt.index, doubt.size)
         )

@@ -15,6 +15,7 @@ import numpy as np
 from ..plan.signatures import Parameter, Signature
 from ..plan.sizes import UNKNOWN, variables
 from ..util.errors import BuildError, unknown
+from .own import blaming
 from .replay import dtype_named
 from .sizes import Sizes, evaluate, names_in, shapes_at, text_of
 
@@ -78,7 +79,7 @@ def _ask(function: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
     if any(p.kind is p.VAR_KEYWORD for p in parameters):
         return function(**offered)
     for p in (p for p in parameters if p.name not in offered and p.default is p.empty):
-        raise BuildError(f"inputs: {unknown('parameter', p.name, offered)}")
+        raise BuildError(unknown("parameter", p.name, offered))
     return function(**{p.name: offered[p.name] for p in parameters if p.name in offered})
 
 
@@ -87,12 +88,10 @@ def by_name(signature: Signature, given: Mapping[str, Any] | Sequence[Any]) -> A
     parameters = {p.name: p for p in signature.parameters}
     if not isinstance(given, Mapping):
         if not isinstance(given, tuple | list) or len(given) > len(parameters):
-            raise BuildError(
-                f"inputs: a case must be a dict or a tuple of arguments, from {', '.join(parameters)}"
-            )
+            raise BuildError(f"a case must be a dict or a tuple of arguments, from {', '.join(parameters)}")
         given = dict(zip(parameters, given, strict=False))
     for name in given.keys() - parameters.keys():
-        raise BuildError(f"inputs: {unknown('parameter', name, parameters)}")
+        raise BuildError(unknown("parameter", name, parameters))
 
     def taken(p: Parameter, value: Any) -> Any:
         array = np.asarray(
@@ -141,6 +140,7 @@ class Maker:
 
     signature: Signature
     is_model: bool
+    name: str  # of its entry
     seed: int = 0
     scalars: Mapping[str, Any] | None = None
     adjust: Callable[..., Any] | None = None  # an author's function, which gives some of the arguments
@@ -157,7 +157,9 @@ class Maker:
                 continue
             shape, dtype = shape or (), dtype_named(p.dtype.name)
             if min(shape, default=0) < 0:
-                raise BuildError(f"with {text_of(values)}, '{p.name}' ({p.type_text}) has a negative size")
+                raise BuildError(
+                    f"{self.name}: with {text_of(values)}, '{p.name}' ({p.type_text}) has a negative size"
+                )
             shape = (*leading, *shape[1:]) if p.has_leading_axes and leading is not None else shape
             if p.is_written and not (p.role == "inout" if self.kept is None else p.name in self.kept):
                 # An output is promised in full, so what it held must not show. Anything else starts as zeros.
@@ -185,12 +187,13 @@ class Maker:
             made = dict(self._random(values, style, rng, None))
             if self.adjust is None:
                 return made
-            given = by_name(self.signature, _ask(self.adjust, {"rng": rng, **made, **values}))
+            with blaming(f"the inputs of {self.name}"):
+                given = by_name(self.signature, _ask(self.adjust, {"rng": rng, **made, **values}))
             if (implied := sizes_of(self.signature, given)) is None:
                 found = ", ".join(
                     f"{k}: {v.dtype}{list(v.shape)}" for k, v in given.items() if hasattr(v, "dtype")
                 )
-                raise BuildError(f"inputs: ({found}) does not fit {self.signature}")
+                raise BuildError(f"the inputs of {self.name}, ({found}), do not fit {self.signature}")
             values = values | implied
         pairs = (
             (p, given[p.name]) for p in self.signature.parameters if p.has_leading_axes and p.name in given

@@ -14,7 +14,7 @@ from ..util.errors import BuildError
 from . import sizes
 from .arguments import Arguments, Maker, has_integers, obstacle, shapes_of, sizes_of, styles
 from .calls import Call, time_calls
-from .own import FILE, Check, blaming, load_checks
+from .own import FILE, Check, load_checks
 from .project import Project, Subject, file_of, overload_text
 from .sandbox import CallFailed
 
@@ -48,15 +48,21 @@ class Examples:
     def find(self, subject: Subject, entry: Entry, variant: Variant, device: str) -> Arguments:
         """Raise `CallFailed` if it takes none."""
         inputs, failure = self._checks.get(entry.name, Check()).inputs, None
-        maker = Maker(variant.signature, entry.is_model, 0, self._given, inputs if callable(inputs) else None)
+        maker = Maker(
+            variant.signature,
+            entry.is_model,
+            entry.name,
+            0,
+            self._given,
+            inputs if callable(inputs) else None,
+        )
         file = (
             self._checked[subject.config.name] if has_indices(entry) and not entry.is_model else subject.file
         )
         for style in styles(variant.signature)[has_indices(entry) and not entry.is_model :] or styles(
             variant.signature
         ):
-            with blaming(self._project.root, entry.name):
-                arguments = maker.make(sizes.for_timing(variant, self._given), style)
+            arguments = maker.make(sizes.for_timing(variant, self._given), style)
             try:
                 self._project.sandbox.call(Call(file, entry.name, arguments, device).results, ())
                 return arguments

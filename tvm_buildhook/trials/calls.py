@@ -46,18 +46,20 @@ class Call:
     def results(self, written: Sequence[str]) -> dict[str, Any]:
         return replay.run(_load(self.file), self.name, self.arguments, written, self.device)
 
-    def _prepare(self) -> tuple[Callable[[], object], Callable[[], object], Any]:
-        """Make a first call. Give what makes another, what waits for the device, and the control function."""
+    def _prepare(self, names: Sequence[str]) -> tuple[list[Callable[[], object]], Callable[[], object], Any]:
+        """Give what calls each of those entries, what waits for the device, and the control function."""
         module = _load(self.file)
         values = [replay.on_device(module, value, self.device) for value in self.arguments.values()]
-        call, control = functools.partial(getattr(module, self.name), *values), module.runtime._control
+        calls = [functools.partial(getattr(module, name), *values) for name in names]
+        control = module.runtime._control
         wait = functools.partial(control, "synchronize", *module.runtime._device(self.device))
-        call(), wait()
-        return call, wait, control
+        for call in (*calls, wait):
+            call()
+        return list(calls), wait, control
 
     def time_by_step(self, seconds: float) -> list[tuple[int, list[Any], float]]:
         """Give each step of a model: its unit's number, its arguments' shapes or values, and its time."""
-        call, wait, control = self._prepare()
+        (call,), wait, control = self._prepare([self.name])
         runs: list[list[list[Any]]] = []
 
         def observe(*operands: Any) -> None:
@@ -83,9 +85,10 @@ class Call:
 
 
 def time_calls(calls: Sequence[Call], seconds: float) -> list[list[float]]:
-    """Give samples of the time of each call. They take turns, so that all meet the same noise."""
+    """Give samples of the time of each call. They take turns on the same memory, to meet the same noise."""
+    functions, wait, _ = calls[0]._prepare([call.name for call in calls])
 
-    def batch(call: Callable[[], object], wait: Callable[[], object], count: int) -> float:
+    def batch(call: Callable[[], object], count: int) -> float:
         start = time.perf_counter()
         for _ in range(count):
             call()
@@ -93,11 +96,11 @@ def time_calls(calls: Sequence[Call], seconds: float) -> list[list[float]]:
         return (time.perf_counter() - start) / count
 
     batches = []
-    for call, wait, _ in (each._prepare() for each in calls):
+    for call in functions:
         count = 1
-        while (spent := batch(call, wait, count) * count) < _SECONDS_A_BATCH / 2:
+        while (spent := batch(call, count) * count) < _SECONDS_A_BATCH / 2:
             count *= 4
-        batches.append(functools.partial(batch, call, wait, max(1, round(count * _SECONDS_A_BATCH / spent))))
+        batches.append(functools.partial(batch, call, max(1, round(count * _SECONDS_A_BATCH / spent))))
     samples: list[list[float]] = [[] for _ in calls]
     end = time.perf_counter() + seconds
     while len(samples[0]) < 3 or time.perf_counter() < end:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import runpy
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..util import resources
 from ..util.errors import BuildError, describe
 from ..util.files import relative_name
 
@@ -50,21 +52,22 @@ class Check:
 
 
 @contextlib.contextmanager
-def blaming(root: Path, what: str) -> Iterator[None]:
+def blaming(what: str) -> Iterator[None]:
     """Report what an author's code raises, at the author's line."""
     try:
         yield
     except BuildError as error:
         raise BuildError(f"{what}: {error}") from None
     except Exception as error:
-        frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-        frames += [(Path(str(error.filename)), error.lineno)] if isinstance(error, SyntaxError) else []
+        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        frames += [(str(error.filename), error.lineno)] if isinstance(error, SyntaxError) else []
+        others = str(resources.PACKAGE), sysconfig.get_path("stdlib"), "<"
         own = [
             (file, line)
             for file, line in frames
-            if file.is_relative_to(root) and "site-packages" not in file.parts
+            if not file.startswith(others) and "site-packages" not in file
         ]
-        place = f"{relative_name(own[-1][0], root)}:{own[-1][1]}: " if own else ""
+        place = f"{relative_name(Path(own[-1][0]), Path.cwd())}:{own[-1][1]}: " if own else ""
         raise BuildError(f"{place}{what}: {describe(error)}") from error
 
 
@@ -75,7 +78,7 @@ def load_checks(root: Path) -> dict[str, Check]:
         return {}
     sys.path.insert(0, str(root))
     try:
-        with blaming(root, "cannot load the checks"):
+        with blaming("cannot load the checks"):
             variables = runpy.run_path(str(file))
     finally:
         sys.path.remove(str(root))

@@ -64,6 +64,7 @@ class Project:
         self.sandbox = self.new_sandbox()
         self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tvm-buildhook-")))
         stack.callback(self.progress.clear)
+        self.is_narrowed = bool(wanted or settings.targets)
         self._find_devices(wanted)
 
     def new_sandbox(self, *, has_tvm: bool = False, seconds: float | None = None) -> Sandbox:

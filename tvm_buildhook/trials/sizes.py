@@ -112,11 +112,15 @@ def _batch_names(variant: Variant) -> set[Size]:
     return {p.shape[0] for p in inputs if len(p.shape) > 1} - {size for p in inputs for size in p.shape[1:]}
 
 
+def are_usable(signature: Signature, values: Sizes) -> bool:
+    return all(size >= 0 for shape in _tensor_shapes(signature, values) for size in shape)
+
+
 def _usable(signature: Signature, values: Sizes) -> Sizes:
     """Raise the sizes that are not zero until none that is derived from them, as n - 2 is, is negative."""
     for more in (0, *(1 << power for power in range(1, 13))):
         raised = {name: value and value + more for name, value in values.items()}
-        if all(size >= 0 for shape in _tensor_shapes(signature, raised) for size in shape):
+        if are_usable(signature, raised):
             return raised
     return values
 
@@ -137,13 +141,7 @@ def for_checks(variant: Variant, given: Sequence[Mapping[str, int]]) -> list[Siz
     plans = [dict.fromkeys(names, 1), small, odd, large, even, *({**small, name: 0} for name in names)]
     plans = [{name: min(n, 3) if name in batches else n for name, n in plan.items()} for plan in plans]
     usable = (_usable(signature, plan) for plan in plans)
-    return list(
-        {
-            text_of(plan): plan
-            for plan in usable
-            if min(map(min, filter(None, _tensor_shapes(signature, plan))), default=0) >= 0
-        }.values()
-    )
+    return list({text_of(plan): plan for plan in usable if are_usable(signature, plan)}.values())
 
 
 def for_timing(variant: Variant, given: Mapping[str, int]) -> Sizes:

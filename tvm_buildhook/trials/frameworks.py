@@ -1,0 +1,160 @@
+"""Runs a model in its own framework. This is for a sandbox, and imports a framework only to use it."""
+
+from __future__ import annotations
+
+import os
+import re
+import runpy
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..plan.request import Request
+from ..util import resources
+from ..util.errors import Failures
+from .replay import dtype_named
+
+
+class Opened(NamedTuple):
+    framework: str
+    run: Callable[[Sequence[Any]], Sequence[Any]]
+    coarsest: str = "float32"  # of the dtypes that it computes in
+
+
+def _open_onnx(path: Path) -> Opened:
+    import onnx
+
+    model = onnx.load(path, load_external_data=False)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    names = [value.name for value in model.graph.input if value.name not in weights]
+    # One rounding the other way is a whole step of an 8-bit value, which the next layer spreads.
+    is_quantized = any(re.search("^(Dynamic)?Quantize|^QLinear", node.op_type) for node in model.graph.node)
+    has_halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
+    coarsest = "int8" if is_quantized else "float16" if has_halves else "float32"
+    if find_spec("onnxruntime"):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            return Opened(
+                "ONNX Runtime",
+                lambda inputs: session.run(None, dict(zip(names, inputs, strict=True))),
+                coarsest,
+            )
+        except Exception:  # it lacks some operators and dtypes of the standard
+            pass
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(onnx.load(path))
+    return Opened(
+        "onnx.reference", lambda inputs: evaluator.run(None, dict(zip(names, inputs, strict=True))), coarsest
+    )
+
+
+def _open_program(path: Path) -> Opened:
+    import torch
+
+    program = runpy.run_path(str(resources.folder("templates") / "python" / "torch_to_onnx.py"))["_load"](
+        str(path)
+    )
+    module, tree = program.module(), torch.utils._pytree
+    specs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
+
+    def tensor(array: Any) -> Any:
+        """Through its bytes, since PyTorch takes no bfloat16 from NumPy."""
+        array = np.asarray(array)
+        dtype = getattr(torch, array.dtype.name)
+        return (
+            torch.frombuffer(bytearray(array.tobytes()), dtype=dtype).reshape(array.shape)
+            if array.size
+            else torch.empty(array.shape, dtype=dtype)
+        )
+
+    def run(inputs: Sequence[Any]) -> list[Any]:
+        given = iter(inputs)
+        flat = [
+            spec.value
+            if hasattr(spec, "value")
+            else tensor(next(given))
+            if type(spec).__name__ == "TensorArgument"
+            else np.asarray(next(given)).item()
+            for spec in specs
+        ]
+        positional, named = tree.tree_unflatten(flat, program.call_spec.in_spec)
+        with torch.no_grad():
+            results = [
+                torch.as_tensor(x) for x in tree.tree_leaves(module(*positional, **named)) if x is not None
+            ]
+        return [(x.double() if x.is_floating_point() else x).numpy() for x in results]
+
+    narrow = {str(x.dtype).removeprefix("torch.") for x in program.state_dict.values()} & {
+        "bfloat16",
+        "float16",
+    }
+    return Opened("PyTorch", run, min(narrow, default="float32"))
+
+
+def _open_relax(request: Request, name: str) -> Opened:
+    import tvm
+
+    from ..discover.survey import survey_module
+
+    os.chdir(request.root)
+    survey = survey_module(request, lambda _: None, failures := Failures())
+    failures.report()
+    (model,) = (model for offer in survey.models.values() for _, model in offer if model.name == name)
+    machine = tvm.relax.VirtualMachine(tvm.compile(model.module, "llvm"), tvm.cpu())
+
+    def argument(kind: Any, given: Any) -> Any:
+        if isinstance(kind, tvm.relax.TupleType):
+            return [argument(field, given) for field in kind.fields]
+        if isinstance(kind, tvm.relax.ShapeType):
+            return __import__("tvm_ffi").Shape([next(given) for _ in kind.values])
+        return tvm.runtime.tensor(next(given)) if isinstance(kind, tvm.relax.TensorType) else next(given)
+
+    def leaves(value: Any) -> list[Any]:
+        if hasattr(value, "numpy"):
+            dtype_named(str(value.dtype))
+            return [value.numpy()]
+        return [leaf for item in value for leaf in leaves(item)]
+
+    def run(inputs: Sequence[Any]) -> list[Any]:
+        given = iter(inputs)
+        return leaves(
+            machine[model.function](*(argument(p.ty, given) for p in model.module[model.function].params))
+        )
+
+    return Opened("TVM's virtual machine", run)
+
+
+_opened: dict[str, Opened] = {}
+
+
+def _open(request: Request, name: str) -> Opened:
+    if name not in _opened:
+        file = request.module.models.get(name)
+        path = request.root / file.path if file else None
+        _opened[name] = (
+            _open_relax(request, name)
+            if path is None
+            else _open_program(path)
+            if path.suffix.lower() == ".pt2"
+            else _open_onnx(path)
+        )
+    return _opened[name]
+
+
+def describe_model(request: Request, name: str) -> tuple[str, str]:
+    """Give its framework, and the coarsest dtype that it computes in."""
+    opened = _open(request, name)
+    return opened.framework, opened.coarsest
+
+
+def run_model(request: Request, name: str, inputs: Sequence[Any]) -> list[Any]:
+    return list(map(np.asarray, _open(request, name).run(inputs)))
