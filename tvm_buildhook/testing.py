@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .config.settings import read_settings
-from .trials.check import Checker, Options, Verdict
+from .trials.check import Options, Verdict, check_project
 from .trials.own import Check, load_checks
 from .trials.project import open_project
 from .util.platforms import host_platform
@@ -32,7 +32,7 @@ def check(
     """Build those kernels and models, by default all, and compare them with their references.
 
     It raises AssertionError for a difference, and if one that is named could not be compared on any device.
-    The project is by default the nearest folder, from the current one up, with a pyproject.toml or a setup.py.
+    The project is by default the nearest folder, from this one up, with a pyproject.toml or a setup.py.
     The arguments from `inputs` to `atol` are those of `Check`, and replace what checks.py says.
     """
     __tracebackhide__ = True  # for pytest
@@ -56,7 +56,7 @@ def check(
         else ["tvm-buildhook", "check", str(root), *(f"-C{k}={v}" for k, v in (settings or {}).items())]
     )
     with open_project(root, chosen, [device] if isinstance(device, str) else device) as opened:
-        verdicts = list(Checker(opened, Options(checks, {}, seed, command)).verdicts())
+        verdicts = list(check_project(opened, Options(checks, {}, seed, command)))
     if failed := [verdict for verdict in verdicts if verdict.status == "FAILED"]:
         raise AssertionError("\n".join(map(str, failed)))
     compared = {verdict.name for verdict in verdicts if verdict.status == "ok"}

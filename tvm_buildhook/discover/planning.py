@@ -15,7 +15,7 @@ from tvm import tirx
 
 from ..backends.base import TVM, Backend
 from ..plan import sizes
-from ..plan.entries import Entry, Profile, Unit, Variant
+from ..plan.entries import Entry, Unit, Variant
 from ..plan.request import Request
 from ..plan.signatures import Signature
 from ..tir import bounds
@@ -26,8 +26,9 @@ from ..util.inputs import file_digest
 from ..util.names import ascii_name
 from ..util.versions import source_environment
 from . import routing
-from .operations import count_operations
+from .profiles import profile_of
 from .routing import Candidate, Choice
+from .selection import in_order
 from .signatures import parameter_names
 from .survey import Level, Survey
 
@@ -162,9 +163,10 @@ class Planner:
 
     def _to_compile(self, candidate: Candidate, backend: Backend) -> Candidate:
         """Give the kernel as a reference or a checked build has it."""
-        request, definition = self._request, candidate.definition
+        request = self._request
         if request.purpose == "reference":
-            candidate = replace(candidate, keeps_loops=True)
+            candidate = replace(in_order(candidate), keeps_loops=True)
+        definition = candidate.definition
         if not request.is_checked or definition.foreign or bounds.is_proved(definition.functions):
             return candidate
         has_reporter = request.runtime.has_drivers and not backend.is_carried(request.platform)
@@ -204,27 +206,19 @@ class Planner:
         )
         target = backend.target(level.name, request.platform)
         device_key = make_key("device", content, schedule, context, target, request.device_settings)
+        is_profiled = request.purpose != "release"
+        as_written = _fingerprint(choice.candidate) if is_profiled and not candidate.needs_schedule else None
         unit = Unit(
             key=make_key("unit", device_key, str(level.target), is_checked, request.code_settings),
             identifier=f"{name[:64]}_{re.sub(r'[^a-z0-9]', '_', level.name)}_{_digest(content)[:12]}",
             target=backend.name,
             level=level.name,
             label=_label(candidate.name, choice.signature if has_overloads else None, level),
-            profile=None if request.purpose == "release" else _profile(choice, candidate.needs_schedule),
+            profile=profile_of(choice, as_written) if is_profiled else None,
         )
         task = Task(unit, name, candidate, level, database, is_checked, backend, device_key)
         self.tasks.setdefault(unit, task)
         return unit
-
-
-def _profile(choice: Choice, is_scheduled: bool) -> Profile:
-    candidate = choice.candidate
-    operations = (
-        None
-        if candidate.definition.foreign
-        else count_operations(candidate.definition.func, choice.signature)
-    )
-    return Profile(candidate.name, operations, None if is_scheduled else _fingerprint(candidate))
 
 
 def _label(name: str, signature: Signature | None, level: Level) -> str:

@@ -16,7 +16,7 @@ from .routing import Candidate
 from .survey import Level, Survey
 
 
-def _in_order(candidate: Candidate) -> Candidate:
+def in_order(candidate: Candidate) -> Candidate:
     """Run its parallel and vectorized loops one step after another, so that a race shows as a difference."""
     func = candidate.definition.func
 
@@ -24,9 +24,13 @@ def _in_order(candidate: Candidate) -> Candidate:
         if loop.kind not in (tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED):
             return loop
         notes = {key: note for key, note in loop.annotations.items() if "parallel" not in key}
-        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, None, notes, loop.step)
+        return tirx.For(
+            loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, None, notes, loop.step
+        )
 
-    if candidate.style is not Style.FOR_CPU or (body := rewrite(func.body, tirx.For, serial)).same_as(func.body):
+    if candidate.style is not Style.FOR_CPU or (body := rewrite(func.body, tirx.For, serial)).same_as(
+        func.body
+    ):
         return candidate
     func = func.with_body(body).with_attr("tirx.is_scheduled", True)
     return replace(candidate, definition=replace(candidate.definition, func=func))
@@ -37,7 +41,9 @@ def _form(candidate: Candidate) -> object:
 
 
 def _covers(general: Candidate, other: Candidate) -> bool:
-    ours, theirs = ([n for shape in shapes_of(c.definition.func) for n in shape or ()] for c in (general, other))
+    ours, theirs = (
+        [n for shape in shapes_of(c.definition.func) for n in shape or ()] for c in (general, other)
+    )
     is_alike = (general.name, general.types) == (other.name, other.types)
     return is_alike and all(a in (None, b) for a, b in zip(ours, theirs, strict=True))
 
@@ -46,7 +52,7 @@ def _plainest(offer: list[Candidate]) -> list[Candidate]:
     """An author's schedule beats the unscheduled kernel of its name, which is then its best reference."""
     plain = {_form(each): each for each in offer if each.style is Style.UNSCHEDULED}.values()
     others = (each for each in offer if each.style is not Style.UNSCHEDULED)
-    return [*plain, *(_in_order(each) for each in others if not any(_covers(p, each) for p in plain))]
+    return [*plain, *(each for each in others if not any(_covers(p, each) for p in plain))]
 
 
 def _with_special_cases(offers: dict[Level, list[Candidate]], database: Any) -> dict[Level, list[Candidate]]:

@@ -76,36 +76,27 @@ def _open(options: argparse.Namespace) -> AbstractContextManager[Project]:
 
 
 def _check(options: argparse.Namespace) -> int:
-    from ..trials import check
+    from ..trials.check import Options, check_project
     from ..trials.own import load_checks
+    from ..trials.saving import Saver
 
-    if options.save:
-        check.prepare_folder(options.save)
     sizes, verdicts = _sizes(options.sizes), []
     with _open(options) as project:
-        command = [
-            "tvm-buildhook",
-            "check",
-            relative_name(project.root, Path.cwd()),
-            *(f"-C{pair}" for pair in options.settings),
-        ]
-        chosen = check.Options(load_checks(project.root), sizes, options.seed, command)
-        checker = check.Checker(project, chosen, is_saving=bool(options.save))
-        for verdict in checker.verdicts():
+        saver = Saver(options.save, project.new_folder()) if options.save else None
+        command = ["tvm-buildhook", "check", relative_name(project.root, Path.cwd())]
+        command += [f"-C{pair}" for pair in options.settings]
+        chosen = Options(load_checks(project.root), sizes, options.seed, command)
+        for verdict in check_project(project, chosen, saver):
             project.progress.clear()
             print(verdict, flush=True)
             verdicts.append(verdict)
         for note in project.notes:
             print(f"not checked: {note}")
-        if checker.cases is not None:
-            check.save_cases(checker.cases, verdicts, project.new_folder(), options.save)
-            print(
-                f"saved {count(len(checker.cases), 'case')}: where the wheel is installed, run `python {options.save}`"
-            )
-    tally = Counter(verdict.status for verdict in verdicts)
-    print(
-        f"{tally['ok']} passed, {tally['FAILED']} failed, {tally['not checked'] + len(project.notes)} not checked"
-    )
+        if saver:
+            saver.finish()
+            print(f"saved {count(saver.count, 'case')}: with the wheel, run `python {options.save}`")
+    tally = Counter([*(verdict.status for verdict in verdicts), *["not checked"] * len(project.notes)])
+    print(f"{tally['ok']} passed, {tally['FAILED']} failed, {tally['not checked']} not checked")
     return int(tally["FAILED"] > 0)
 
 

@@ -19,6 +19,9 @@ class Profile:
     name: str
     operations: Size | None  # of arithmetic in a call, in terms of its arguments, if they can be counted
     as_written: str | None  # a digest of the kernel, unless the unit has a schedule of ours
+    scatters: bool = False  # it overwrites parts of a tensor, so that equal indices would race
+    has_narrow_sums: bool = False  # it accumulates in 16 bits
+    has_assertions: bool = False
 
 
 @dataclass(frozen=True)

@@ -38,5 +38,3 @@ def with_shapes(func: tirx.PrimFunc, shapes: Shapes) -> tirx.PrimFunc | None:
 
     fixed = tvm_ffi.structural_map(func, [(ir.Var, lambda var: values.get(var, var)), (sizes, fold)])
     return fixed if shapes_of(fixed) == shapes else None
-
-

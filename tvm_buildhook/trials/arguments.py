@@ -7,7 +7,7 @@ import math
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -20,14 +20,23 @@ from .replay import dtype_named
 from .sizes import Sizes, evaluate, names_in, shapes_at, text_of
 
 Arguments = dict[str, Any]
-# Nothing says which integers are indices, or of what. So each kind is tried until a kernel takes one.
-Integers = Literal["wide", "indices", "bits", "ones", "zeros"]
+# What a written tensor holds before a call. Poison is a value that shows if it is read, or left.
+Start = Literal["random", "zeros", "poison"]
 
 
 @dataclass(frozen=True)
 class Style:
-    integers: Integers = "wide"
-    is_positive: bool = False  # its floats are, as a root or a logarithm needs
+    """The kind of values to make. An integer of 32 bits or more may be an index, and any other is data."""
+
+    bound: int | None = None  # of indices, which with None are data too
+    is_wide: bool = False  # integers of fewer bits have their whole range, and are not held to the bound
+    is_distinct: bool = False  # no index comes twice
+    constant: int | None = None  # the value of every integer
+    is_positive: bool = False  # floats are, as a root or a logarithm needs
+
+
+def written_names(signature: Signature) -> list[str]:
+    return [p.name for p in signature.parameters if p.is_written]
 
 
 def obstacle(signature: Signature) -> str | None:
@@ -48,29 +57,25 @@ def has_integers(signature: Signature) -> bool:
     )
 
 
-def styles(signature: Signature) -> list[Style]:
-    kinds: Sequence[Integers] = ("wide", "indices", "bits", "ones", "zeros")
-    return list(map(Style, kinds if has_integers(signature) else kinds[:1]))
-
-
-def _integers(
-    p: Parameter, shape: tuple[int, ...], kind: Integers, bound: int, rng: Any, is_model: bool
-) -> Any:
-    if kind in ("ones", "zeros"):
-        return np.full(shape, kind == "ones")
-    if kind == "bits" or (is_model and re.search("mask|type|segment", p.name)):
+def _integers(p: Parameter, shape: tuple[int, ...], style: Style, rng: Any, is_model: bool) -> Any:
+    if p.dtype.python_type == "bool" or (is_model and re.search("mask|type|segment", p.name)):
         bits = rng.integers(2, size=shape)
-        bits[..., :1] = 1  # a row with nothing in it is rarely meant
+        if shape:
+            bits[..., :1] = 1  # a row with nothing in it is rarely meant
         return bits
-    is_packed = p.kind == "tensor" and (p.dtype.bits < 32 or (p.dtype.name == "uint32" and kind == "wide"))
-    if is_packed:
-        return rng.integers((limits := np.iinfo(p.dtype.name)).min, limits.max, shape, endpoint=True)
-    if kind == "indices":  # as few repeats as can be, since a scatter may take those in any order
-        return (rng.permutation(max(math.prod(shape), bound))[: math.prod(shape)] % bound).reshape(shape)
-    is_signed = p.dtype.name.startswith("int") and p.kind == "tensor" and not is_model
-    return rng.integers(1, 100 if p.kind == "tensor" else 5, shape) * rng.choice(
-        [1, -1 if is_signed else 1], shape
-    )
+    if style.constant is not None:
+        return np.full(shape, style.constant)
+    if p.kind == "scalar":
+        return rng.integers(1, style.bound or 5)
+    limits, is_index = np.iinfo(p.dtype.name), p.dtype.name in ("int32", "int64")
+    if style.is_wide and not is_index and (p.dtype.bits < 32 or style.bound is None or len(shape) > 1):
+        return rng.integers(limits.min, limits.max, shape, p.dtype.name, endpoint=True)
+    if style.bound is None:
+        return rng.integers(1, 100, shape) * (1 if is_model else rng.choice([1, -1], shape))
+    if style.is_distinct:
+        return rng.permutation(max(math.prod(shape), style.bound))[: math.prod(shape)].reshape(shape)
+    indices = rng.integers(min(style.bound, limits.max), size=shape)
+    return np.sort(indices) if shape and re.search("ptr|offsets|cu_", p.name) else indices
 
 
 def _ask(function: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
@@ -142,44 +147,39 @@ class Maker:
     is_model: bool
     name: str  # of its entry
     seed: int = 0
-    scalars: Mapping[str, Any] | None = None
+    scalars: Mapping[str, Any] = field(default_factory=dict)
     adjust: Callable[..., Any] | None = None  # an author's function, which gives some of the arguments
-    kept: frozenset[str] | None = (
-        None  # the written tensors whose first values matter; default: the in-out ones
-    )
+    starts: Mapping[str, Start] = field(default_factory=dict)  # by default an in-out tensor is random
+
+    def _value(self, p: Parameter, shape: tuple[int, ...], style: Style, rng: Any, is_empty: bool) -> Any:
+        is_float = p.dtype.python_type == "float"
+        start = self.starts.get(p.name, "poison" if p.role == "output" else "random")
+        # Under an author's schedule a sum of nothing stores nothing, and leaves the zeros of a new result.
+        if start == "zeros" or (start == "poison" and p.role == "inout" and is_empty):
+            return np.zeros(shape)
+        if start == "poison":
+            return np.full(shape, math.nan if is_float else 113)
+        if not is_float:
+            return _integers(p, shape, style, rng, self.is_model)
+        is_positive = style.is_positive or p.kind == "scalar"
+        return rng.uniform(0.1, 0.9, shape) if is_positive else rng.standard_normal(shape)
 
     def _random(self, values: Sizes, style: Style, rng: Any, leading: Any) -> Iterator[tuple[str, Any]]:
-        shapes = shapes_at(self.signature, values)
-        bound = min([n for shape in shapes if isinstance(shape, tuple) for n in shape if n > 1] or [1])
-        for p, shape in zip(self.signature.parameters, shapes, strict=True):
+        for p, shape in zip(self.signature.parameters, shapes_at(self.signature, values), strict=True):
             if p.depends_on_data or isinstance(shape, int):
                 yield p.name, None if p.depends_on_data else shape
                 continue
-            shape, dtype = shape or (), dtype_named(p.dtype.name)
+            shape = shape or ()
             if min(shape, default=0) < 0:
-                raise BuildError(
-                    f"{self.name}: with {text_of(values)}, '{p.name}' ({p.type_text}) has a negative size"
-                )
+                raise BuildError(f"{self.name}: with {text_of(values)}, '{p.name}' has a negative size")
             shape = (*leading, *shape[1:]) if p.has_leading_axes and leading is not None else shape
-            if p.is_written and not (p.role == "inout" if self.kept is None else p.name in self.kept):
-                # An output is promised in full, so what it held must not show. Anything else starts as zeros.
-                value = np.full(
-                    shape, 0 if p.role == "inout" else math.nan if p.dtype.python_type == "float" else 113
-                )
-            elif p.dtype.python_type != "float":
-                kind = "bits" if p.dtype.python_type == "bool" else style.integers
-                value = (
-                    _integers(p, shape, kind, bound, rng, self.is_model)
-                    if shape or kind != "bits"
-                    else rng.integers(2)
-                )
-            elif style.is_positive or p.kind == "scalar":
-                value = rng.uniform(0.1, 0.9, shape)
-            else:
-                value = rng.standard_normal(shape)
             with np.errstate(all="ignore"):
-                array = np.asarray(value).astype(dtype)
-            yield p.name, array if p.kind == "tensor" else (self.scalars or {}).get(p.name, array.item())
+                value = self._value(p, shape, style, rng, 0 in values.values())
+                array = np.asarray(value).astype(dtype_named(p.dtype.name))
+            if p.kind == "scalar":
+                yield p.name, type(array.item())(self.scalars.get(p.name, array.item()))
+            else:
+                yield p.name, array
 
     def make(self, values: Sizes, style: Style, given: Arguments | None = None) -> Arguments:
         rng = np.random.default_rng([self.seed, zlib.crc32(text_of(values).encode())])

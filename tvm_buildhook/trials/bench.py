@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from ..plan.entries import Entry, Variant
+from ..plan.entries import Variant
 from ..util.errors import BuildError
 from . import sizes
-from .arguments import Arguments, Maker, has_integers, obstacle, shapes_of, sizes_of, styles
+from .arguments import Arguments, obstacle, shapes_of, sizes_of
 from .calls import Call, time_calls
 from .own import FILE, Check, load_checks
-from .project import Project, Subject, file_of, overload_text
+from .project import Overload, Project
+from .samples import Sampler
 from .sandbox import CallFailed
 
 _SECONDS = 0.5  # for each timing
@@ -23,53 +21,32 @@ _MOST_STEPS = 25  # in the table
 Record = dict[str, Any]
 
 
-def has_indices(entry: Entry) -> bool:
-    signatures = [signature for signature, _ in entry.overloads if has_integers(signature)]
-    return any(
-        p.dtype.name in ("int32", "int64") and p.role != "output" for s in signatures for p in s.parameters
+def find_example(
+    project: Project, overload: Overload, device: str, check: Check, given: Mapping[str, int]
+) -> Arguments:
+    """Give arguments to time an entry with, or raise `CallFailed`."""
+    if why := obstacle(overload.signature):
+        raise CallFailed(BuildError.__name__, why)
+    variant = project.places(overload)[device]
+
+    def run(arguments: Arguments) -> Arguments:
+        call = project.call(overload, arguments, device, is_checked=True)
+        return project.sandbox.call(call.results, ())
+
+    sampler = Sampler(variant, overload.maker(check, given), run, overload.subject.has_checks)
+    sample = None if given else max(sampler.given(check), key=lambda s: _bytes(s.arguments), default=None)
+    own = check.sizes[-1] if check.sizes else {}
+    values = sizes.for_timing(variant, {**own, **given})
+    sample = sample or sampler.find(
+        values, overload.entry.is_model, bool(own) or values.keys() <= given.keys()
     )
+    if sample.refusal:
+        raise sample.refusal
+    return sample.arguments
 
 
-class Examples:
-    """Finds arguments to time an entry with. A checked build tells which integers a kernel can take."""
-
-    def __init__(self, project: Project, subjects: Sequence[Subject], given: Mapping[str, Any]) -> None:
-        self._project, self._given, self._checks = project, given, load_checks(project.root)
-        self._entries = [entry for subject in subjects for entry in subject.built.contents.entries]
-        sizes.refuse_unknown(given, self._entries)
-
-    @functools.cached_property
-    def _checked(self) -> dict[str, Path]:
-        names = tuple(entry.name for entry in self._entries if has_indices(entry) and not entry.is_model)
-        pairs = self._project.requests(dataclasses.replace(self._project.settings, only=names, checked=True))
-        built = self._project.build([request for _, request in pairs])
-        return {config.name: file_of(module) for (config, _), module in zip(pairs, built, strict=True)}
-
-    def find(self, subject: Subject, entry: Entry, variant: Variant, device: str) -> Arguments:
-        """Raise `CallFailed` if it takes none."""
-        inputs, failure = self._checks.get(entry.name, Check()).inputs, None
-        maker = Maker(
-            variant.signature,
-            entry.is_model,
-            entry.name,
-            0,
-            self._given,
-            inputs if callable(inputs) else None,
-        )
-        file = (
-            self._checked[subject.config.name] if has_indices(entry) and not entry.is_model else subject.file
-        )
-        for style in styles(variant.signature)[has_indices(entry) and not entry.is_model :] or styles(
-            variant.signature
-        ):
-            arguments = maker.make(sizes.for_timing(variant, self._given), style)
-            try:
-                self._project.sandbox.call(Call(file, entry.name, arguments, device).results, ())
-                return arguments
-            except CallFailed as error:
-                failure = failure or error
-        assert failure is not None
-        raise failure
+def _bytes(arguments: Arguments) -> int:
+    return sum(getattr(value, "nbytes", 0) for value in arguments.values())
 
 
 def _per_second(amount: int | None, seconds: float) -> float | None:
@@ -90,13 +67,11 @@ def _steps(project: Project, call: Call, variant: Variant) -> Iterator[Record]:
         }
 
 
-def _measure(
-    project: Project, call: Call, entry: Entry, variant: Variant, weights: Mapping[str, int]
-) -> Record:
+def _measure(project: Project, call: Call, variant: Variant, weights: Mapping[str, int]) -> Record:
     signature, arguments = variant.signature, call.arguments
     (samples,) = project.sandbox.call(time_calls, [call], _SECONDS)
     seconds = statistics.median(samples)
-    moved = sum(getattr(value, "nbytes", 0) for value in arguments.values())
+    moved = _bytes(arguments)
     operations, steps = sizes.operations_of(variant, shapes_of(signature, arguments)), None
     if variant.program:
         steps = list(_steps(project, call, variant))
@@ -116,33 +91,28 @@ def _measure(
 
 def bench(project: Project, given: Mapping[str, Any]) -> Iterator[Record]:
     """Yield a record for each overload on each device. One that could not be timed has an "error"."""
-    subjects = project.subjects()
-    examples = Examples(project, subjects, given)
-    for subject in subjects:
+    subjects, checks = project.subjects(), load_checks(project.root)
+    sizes.refuse_unknown(given, [entry for subject in subjects for entry in subject.entries])
+    for overload in (overload for subject in subjects for overload in subject.overloads):
+        name, subject = overload.entry.name, overload.subject
         weights = {constant.name: constant.nbytes for constant in subject.built.contents.constants}
-        for entry in subject.built.contents.entries:
-            for signature, variants in entry.overloads:
-                for device, variant in project.places(variants):
-                    project.progress.status(f"timing {entry.name} on {device}")
-                    record = {
-                        "module": subject.config.name,
-                        "name": entry.name,
-                        "overload": overload_text(entry, signature),
-                        "signature": str(signature),
-                        "device": device,
-                        "description": project.devices[device],
-                    }
-                    try:
-                        if why := obstacle(signature):
-                            raise CallFailed(BuildError.__name__, why)
-                        call = Call(
-                            subject.file, entry.name, examples.find(subject, entry, variant, device), device
-                        )
-                        record |= _measure(project, call, entry, variant, weights)
-                    except CallFailed as failure:
-                        record["error"] = str(failure)
-                    project.progress.clear()
-                    yield record
+        for device, variant in project.places(overload).items():
+            project.progress.status(f"timing {name} on {device}")
+            record = {
+                "module": subject.config.name,
+                "name": name,
+                "overload": overload.text,
+                "signature": str(overload.signature),
+                "device": device,
+                "description": project.devices[device],
+            }
+            try:
+                arguments = find_example(project, overload, device, checks.get(name, Check()), given)
+                record |= _measure(project, project.call(overload, arguments, device), variant, weights)
+            except CallFailed as failure:
+                record["error"] = str(failure)
+            project.progress.clear()
+            yield record
 
 
 def format_time(seconds: float) -> str:

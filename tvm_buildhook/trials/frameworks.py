@@ -21,7 +21,7 @@ from .replay import dtype_named
 class Opened(NamedTuple):
     framework: str
     run: Callable[[Sequence[Any]], Sequence[Any]]
-    coarsest: str = "float32"  # of the dtypes that it computes in
+    coarsest: str = "float64"  # of the dtypes that it computes in
 
 
 def _open_onnx(path: Path) -> Opened:
@@ -33,7 +33,7 @@ def _open_onnx(path: Path) -> Opened:
     # One rounding the other way is a whole step of an 8-bit value, which the next layer spreads.
     is_quantized = any(re.search("^(Dynamic)?Quantize|^QLinear", node.op_type) for node in model.graph.node)
     has_halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
-    coarsest = "int8" if is_quantized else "float16" if has_halves else "float32"
+    coarsest = "int8" if is_quantized else "float16" if has_halves else "float64"
     if find_spec("onnxruntime"):
         import onnxruntime
 
@@ -97,7 +97,7 @@ def _open_program(path: Path) -> Opened:
         "bfloat16",
         "float16",
     }
-    return Opened("PyTorch", run, min(narrow, default="float32"))
+    return Opened("PyTorch", run, min(narrow, default="float64"))
 
 
 def _open_relax(request: Request, name: str) -> Opened:

@@ -50,6 +50,10 @@ class Check:
         if not all(tolerance is None or tolerance >= 0 for tolerance in (self.rtol, self.atol)):
             raise ValueError("a tolerance cannot be negative")
 
+    @property
+    def cases(self) -> Sequence[Mapping[str, Any] | Sequence[Any]]:
+        return self.inputs if isinstance(self.inputs, Sequence) else ()
+
 
 @contextlib.contextmanager
 def blaming(what: str) -> Iterator[None]:

@@ -25,7 +25,9 @@ from ..plan.signatures import Signature
 from ..util.errors import BuildError, unknown
 from ..util.inputs import Inputs
 from ..util.progress import Progress
-from .calls import find_devices
+from .arguments import Arguments, Maker
+from .calls import Call, find_devices
+from .own import Check
 from .sandbox import CallFailed, Sandbox
 
 CPU = CpuBackend.name
@@ -39,7 +41,7 @@ def file_of(built: BuiltModule) -> Path:
     return built.files[python_paths(built.request.module.name)[0]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subject:
     """A module, as it is built for this machine."""
 
@@ -47,8 +49,42 @@ class Subject:
     built: BuiltModule
 
     @property
-    def file(self) -> Path:
-        return file_of(self.built)
+    def entries(self) -> Sequence[Entry]:
+        return self.built.contents.entries
+
+    @property
+    def overloads(self) -> list[Overload]:
+        return [Overload(self, entry, *overload) for entry in self.entries for overload in entry.overloads]
+
+    @property
+    def has_checks(self) -> bool:
+        """Say whether a checked build sees its kernels' accesses, which another compiler hides."""
+        return not self.config.compiler
+
+
+@dataclass(frozen=True)
+class Overload:
+    subject: Subject
+    entry: Entry
+    signature: Signature
+    variants: Sequence[Variant]
+
+    @property
+    def text(self) -> str:
+        """Give the least that tells it from the entry's others: the type of a parameter, or of all."""
+        others = [signature for signature, _ in self.entry.overloads if signature != self.signature]
+        for at, parameter in enumerate(self.signature.parameters):
+            if all(other.parameters[at].type_text != parameter.type_text for other in others):
+                return f"{parameter.name}: {parameter.type_text}" * bool(others)
+        return str(self.signature)[1:-1]
+
+    @property
+    def label(self) -> str:
+        return self.entry.name + f"({self.text})" * bool(self.text)
+
+    def maker(self, check: Check, scalars: Mapping[str, int]) -> Maker:
+        adjust = check.inputs if callable(check.inputs) else None
+        return Maker(self.signature, self.entry.is_model, self.entry.name, scalars=scalars, adjust=adjust)
 
 
 class Project:
@@ -64,7 +100,9 @@ class Project:
         self.sandbox = self.new_sandbox()
         self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tvm-buildhook-")))
         stack.callback(self.progress.clear)
-        self.is_narrowed = bool(wanted or settings.targets)
+        self.names: set[str] = set()  # of the kernels and models that the sources have offered
+        self.is_whole = False  # those are all that the project has
+        self._checked: dict[Subject, Path] = {}
         self._find_devices(wanted)
 
     def new_sandbox(self, *, has_tvm: bool = False, seconds: float | None = None) -> Sandbox:
@@ -131,50 +169,51 @@ class Project:
             Request(self.root, module, tuple(backends), settings.platform, purpose=purpose), settings
         )
 
-    def requests(
-        self, settings: Settings, *, for_all_targets: bool = False
-    ) -> list[tuple[ModuleConfig, Request]]:
-        pairs, found = [], set(map(target_of, self.devices))
-        for module in self.modules:
-            chosen = filter(self._can_run, settings.chosen_backends(module))
-            backends = [
-                self.cpu_for(module) if b.name == CPU else b
-                for b in chosen
-                if for_all_targets or b.name in found
-            ]
-            if backends:
-                pairs.append((module, self.request(module, backends, "trial", settings)))
-        return pairs
-
     def build(self, requests: Sequence[Request]) -> list[BuiltModule]:
         return build_requests(requests, self.settings, self.new_folder(), self.progress)
 
     def subjects(self, *, for_all_targets: bool = False) -> list[Subject]:
-        """Build the modules that have a target here, and note the entries that have none."""
-        pairs, only = self.requests(self.settings, for_all_targets=for_all_targets), self.settings.only
-        built = self.build([request for _, request in pairs])
-        known = {name for module in self.modules for name in module.models}
-        for module in built:
-            plan = module.contents.compiled.plan
-            known.update(plan.names)
-            for name in set(plan.names).difference(entry.name for entry in plan.entries):
-                if module.request.wants(name):
-                    self.notes.append(
-                        f"{name}: it is not built for {', '.join(self.devices) or 'any device here'}"
-                    )
+        """Build the modules that have a target here, and note what has none."""
+        configs, requests, found = [], [], set(map(target_of, self.devices))
+        for module in self.modules:
+            chosen = filter(self._can_run, self.settings.chosen_backends(module))
+            here = [b for b in chosen if for_all_targets or b.name in found]
+            if backends := [self.cpu_for(module) if b.name == CPU else b for b in here]:
+                configs.append(module)
+                requests.append(self.request(module, backends, "trial", self.settings))
+            else:
+                self.notes.append(f"{module.name}: none of its targets is here")
+        built = self.build(requests) if requests else []
+        self.is_whole = sum(len(r.backends) for r in requests) == sum(len(m.backends) for m in self.modules)
+        self.names = {name for module in self.modules for name in module.models}
+        for each in built:
+            plan = each.contents.compiled.plan
+            self.names.update(plan.names)
+            absent = set(filter(each.request.wants, plan.names)) - {entry.name for entry in plan.entries}
+            self.notes += [f"{name}: it is for no target that is here" for name in sorted(absent)]
             for note in (note for note in plan.notes if note.startswith("warning")):
                 self.progress.say(note)
-        is_whole = len(pairs) == len(self.modules) and all(
-            len(r.backends) == len(m.backends) for m, r in pairs
-        )
-        for name in (name for name in only if name not in known):
-            raise BuildError(
-                unknown("kernel or model", name, known) + ", for the devices found" * (not is_whole)
-            )
-        self.notes += [
-            f"{m.name}: none of its targets is here" for m in self.modules if all(m != p for p, _ in pairs)
-        ]
-        return [Subject(config, module) for (config, _), module in zip(pairs, built, strict=True)]
+        for name in (name for name in self.settings.only if name not in self.names and built):
+            why = unknown("kernel or model", name, self.names)
+            raise BuildError(why + ", for the devices found" * (not self.is_whole))
+        return list(map(Subject, configs, built))
+
+    def call(
+        self, overload: Overload, arguments: Arguments, device: str, *, is_checked: bool = False
+    ) -> Call:
+        """A checked build is made when it is first needed. A model checks its indices in any build."""
+        subject, file = overload.subject, file_of(overload.subject.built)
+        if is_checked and subject.has_checks and not overload.entry.is_model:
+            if subject not in self._checked:
+                request = subject.built.request
+                kernels = tuple(entry.name for entry in subject.entries if not entry.is_model)
+                module = dataclasses.replace(request.module, models={})
+                (built,) = self.build(
+                    [dataclasses.replace(request, module=module, only=kernels, is_checked=True)]
+                )
+                self._checked[subject] = file_of(built)
+            file = self._checked[subject]
+        return Call(file, overload.entry.name, arguments, device)
 
     def link(self, request: Request, entries: Sequence[Entry], codes: Mapping[Unit, Code]) -> Path:
         """Make a module of entries that are compiled already, and give its file."""
@@ -185,27 +224,13 @@ class Project:
         runtime = compile_runtime(request, toolchain, settings.cache)
         return file_of(link_module(contents, runtime, toolchain, settings, self.new_folder()))
 
-    def places(self, variants: Sequence[Variant]) -> Iterator[tuple[str, Variant]]:
+    def places(self, overload: Overload) -> dict[str, Variant]:
         """Give each device that can run an overload, with its variant for that."""
-        by_target = {variant.target: variant for variant in variants}
-        return (
-            (device, by_target[target_of(device)])
-            for device in self.devices
-            if target_of(device) in by_target
-        )
+        by_target = {variant.target: variant for variant in overload.variants}
+        return {d: by_target[target_of(d)] for d in self.devices if target_of(d) in by_target}
 
 
 @contextlib.contextmanager
 def open_project(root: Path, settings: Settings, devices: Sequence[str]) -> Iterator[Project]:
     with contextlib.ExitStack() as stack:
         yield Project(root, settings, devices, stack)
-
-
-def overload_text(entry: Entry, signature: Signature) -> str:
-    """Give the least that tells an overload from the others: the type of a parameter, or of all."""
-    if len(entry.overloads) == 1:
-        return ""
-    for at, parameter in enumerate(signature.parameters):
-        if sum(other.parameters[at].type_text == parameter.type_text for other, _ in entry.overloads) == 1:
-            return f"{parameter.name}: {parameter.type_text}"
-    return str(signature)[1:-1]

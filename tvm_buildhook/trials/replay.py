@@ -12,7 +12,9 @@ import argparse
 import importlib
 import json
 import math
+import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,17 +22,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+INDEX = "cases.json"
+
 
 @dataclass(frozen=True)
 class Case:
-    module: str
-    name: str
     label: str  # tells it from the entry's other cases
-    targets: Sequence[str]
     arguments: dict[str, Any]  # by name and in order. None leaves an output to the call.
     expected: dict[str, Any]  # for each written argument
-    rtol: float
-    atol: dict[str, float]
+    limits: dict[str, Any]  # the error that each of their elements may have
 
 
 class Difference(NamedTuple):
@@ -64,32 +64,45 @@ def run(
     return {key: np.asarray(values[key]) for key in written}
 
 
-def _difference(name: str, found: Any, wanted: Any, rtol: float, atol: float) -> Difference:
+def is_lacking(error: str) -> bool:
+    """Say whether an error is the device's own limit, and no fault of the kernel."""
+    return re.search(r"needs the \w+ feature", error) is not None
+
+
+def is_declined(kind: str, case: Case, kinds: Sequence[str]) -> bool:
+    """Say whether an error only refuses the arguments. Beside those kinds, a model may refuse empty ones."""
+    is_empty = any(not getattr(value, "size", 1) for value in case.arguments.values())
+    return kind in kinds or (kind == "ValueError" and is_empty)
+
+
+def _difference(name: str, found: Any, case: Case) -> Difference:
+    wanted, limits, before = case.expected[name], case.limits[name], case.arguments[name]
     if found.shape != wanted.shape:
-        return Difference(
-            math.inf, math.inf, f"'{name}' has the shape {found.shape}, and should have {wanted.shape}"
-        )
+        return Difference(math.inf, math.inf, f"'{name}' has the shape {found.shape}, not {wanted.shape}")
     if not found.size:
         return Difference(0, 0, "")
-    ours, theirs = found.astype("float64"), wanted.astype("float64")
     with np.errstate(all="ignore"):
-        if found.dtype.kind in "iub" and wanted.dtype.kind in "iub":  # which float64 would round
-            is_same, errors = found == wanted, np.maximum(abs(ours - theirs), 1)
+        ours, theirs = found.astype("float64"), wanted.astype("float64")
+        if found.dtype.kind in "iub":  # which float64 could round
+            is_same, errors = found == wanted, np.maximum(abs(ours - theirs), wanted.dtype.kind in "iub")
         else:
-            is_same, errors = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs)), abs(ours - theirs)
-        limits = atol + (rtol * abs(theirs) if found.dtype.kind not in "iub" else 0)
-        shares = np.where(is_same, 0, np.nan_to_num(errors / limits, nan=math.inf, posinf=math.inf))
+            rounded = wanted.astype(found.dtype).astype("float64")
+            is_same, errors = (ours == rounded) | (np.isnan(ours) & np.isnan(theirs)), abs(ours - theirs)
+        shares = np.nan_to_num(errors / limits, nan=math.inf, posinf=math.inf)
+        shares = np.where(is_same | np.isinf(limits), 0, shares)
+    # Of elements that are all infinitely wrong, as integers are, the first is named.
     at = np.unravel_index(shares.argmax(), shares.shape)
     text = f"{name}[{', '.join(map(str, at))}] is {found[at]!s}, and should be {wanted[at]!s}"
-    wrong = f" ({np.count_nonzero(shares > 1)} of {shares.size} elements differ)"
-    return Difference(float(shares[at]), float(errors[at]) if shares[at] else 0, text + wrong)
+    text += f" within {limits[at]:.2g}" * bool(limits[at])
+    text += f" ({np.count_nonzero(shares > 1)} of {shares.size} elements differ)"
+    if before is not None and np.isnan(ours[at]) and np.isnan(before.astype("float64")[at]):
+        text += ". It was NaN before the call, so the kernel may not write it, or may read it first."
+    return Difference(float(shares[at]), float(errors[at]) if shares[at] else 0, text)
 
 
 def compare(case: Case, found: dict[str, Any]) -> Difference:
-    """Give the difference that is largest for its tolerance."""
-    pairs = case.expected.items()
-    differences = (_difference(key, found[key], wanted, case.rtol, case.atol[key]) for key, wanted in pairs)
-    return max(differences, default=Difference(0, 0, ""))
+    """Give the difference that is largest for its limit."""
+    return max((_difference(name, found[name], case) for name in case.expected), default=Difference(0, 0, ""))
 
 
 def save(case: Case, file: Path) -> None:
@@ -116,57 +129,59 @@ def load(file: Path) -> Case:
         return Case(**json.loads(str(arrays["case"]), object_hook=restored))
 
 
-def _replay(case: Case, module: Any, device: str) -> Difference:
-    try:
-        return compare(case, run(module, case.name, case.arguments, list(case.expected), device))
-    except Exception as error:
-        return Difference(math.inf, math.inf, f"{type(error).__name__}: {error}")
+def _replay(item: dict[str, Any], module: Any, device: str) -> tuple[str, str]:
+    """Run one overload's cases on a device, and give the status and its text."""
+    found = []
+    for case in (load(Path(__file__).parent / file) for file in item["files"]):
+        try:
+            results = run(module, item["name"], case.arguments, list(case.expected), device)
+            found.append((compare(case, results), case.label))
+        except Exception as error:
+            kind = type(error).__name__
+            if is_lacking(str(error)):
+                return "not checked", str(error)
+            if not is_declined(kind, case, item["targets"][device.partition(":")[0]]):
+                found.append((Difference(math.inf, math.inf, f"{kind}: {error}"), case.label))
+    if not found:
+        return "not checked", "it refuses every case"
+    worst, label = max(found)
+    if worst.share > 1:
+        return "FAILED", f"for {label}: {worst.text}"
+    return "ok", f"{len(found)} of {len(item['files'])} cases ran, worst difference {worst.size:.2g}"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", metavar="NAME", nargs="*", help="a kernel or a model; default: all")
     parser.add_argument("--device", action="append", help="such as cpu; default: each that is found")
-    options, folder = parser.parse_intermixed_args(), Path(__file__).parent
-    index = json.loads((folder / "cases.json").read_bytes())
-    for name in set(options.names).difference(item["name"] for item in index["entries"]):
+    options = parser.parse_intermixed_args()
+    index = json.loads((Path(__file__).parent / INDEX).read_bytes())
+    items = [item for item in index["entries"] if item["name"] in (options.names or [item["name"]])]
+    for name in set(options.names).difference(item["name"] for item in items):
         parser.error(f'no case was saved for "{name}"')
-    for note in index["notes"]:
-        print(f"not checked: {note}")
-    passed = failed = 0
-    seen: set[str] = set()
-    for item in (item for item in index["entries"] if item["name"] in (options.names or [item["name"]])):
+    notes, tally, used = index["notes"], Counter[str](), set()
+    for item in items:
         try:
             module = importlib.import_module(item["module"])
         except ImportError as error:
             parser.error(f"install the wheel first: {error}")
         found = module.runtime.info()
-        for target, why in found.get("unavailable", {}).items() if item["module"] not in seen else ():
-            print(f"not checked: {item['module']} on {target}: {why}")
-        seen.add(item["module"])
+        notes += [f"{target}: {why}" for target, why in found.get("unavailable", {}).items()]
         for device in found.get("devices", ["cpu"]):
-            target = device.partition(":")[0]
-            if target not in item["targets"] or (
-                options.device and not {device, target} & set(options.device)
-            ):
-                continue
-            print(f"{item['module']}.{item['name']} on {device}: ", end="", flush=True)  # in case of a crash
-            cases = (
-                case for case in (load(folder / file) for file in item["files"]) if target in case.targets
-            )
-            worst, label = max((_replay(case, module, device), case.label) for case in cases)
-            print(
-                f"FAILED for {label}: {worst.text}"
-                if worst.share > 1
-                else f"ok, worst difference {worst.size:.2g}"
-            )
-            passed, failed = passed + (worst.share <= 1), failed + (worst.share > 1)
-    print(
-        f"{passed} passed, {failed} failed"
-        if passed + failed
-        else "nothing was checked: no such device was found"
-    )
-    return int(failed > 0 or not passed)
+            names = {device, target := device.partition(":")[0]}
+            if target in item["targets"] and names.intersection(options.device or names):
+                print(f"{item['label']} on {device}: ", end="", flush=True)  # in case of a crash
+                status, text = _replay(item, module, device)
+                print(f"{status}: {text}")
+                tally[status] += 1
+                used |= names
+    notes = list(dict.fromkeys(notes))
+    for note in notes:
+        print(f"not checked: {note}")
+    print(f"{tally['ok']} passed, {tally['FAILED']} failed, {tally['not checked'] + len(notes)} not checked")
+    for device in set(options.device or ()) - used:
+        parser.error(f"no case ran on {device}")
+    return int(tally["FAILED"] > 0 or not tally["ok"])
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import textwrap
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,9 +22,13 @@ CRASH, TIMEOUT = "crash", "timeout"
 
 class CallFailed(Exception):
     def __init__(self, kind: str, text: str) -> None:
-        """`kind` is the name of the exception's class, or CRASH, or TIMEOUT."""
-        super().__init__(text if kind in (CRASH, TIMEOUT, BuildError.__name__) else f"{kind}: {text}")
+        """`kind` is the name of the exception's class, or a word of ours such as CRASH."""
+        super().__init__(text if kind.islower() or kind == BuildError.__name__ else f"{kind}: {text}")
         self.kind = kind
+
+    @property
+    def brief(self) -> str:
+        return textwrap.shorten(str(self), 250, placeholder="...")
 
 
 @dataclass(frozen=True)

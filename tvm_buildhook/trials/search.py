@@ -27,7 +27,7 @@ from ..discover.selection import select
 from ..discover.signatures import parameter_names
 from ..discover.survey import survey_module
 from ..graph.models import Models
-from ..plan.entries import Code, Outcome, Unit, Variant
+from ..plan.entries import Outcome, Unit, Variant
 from ..plan.request import Request
 from ..schedule import tuned
 from ..schedule.tuned import FILES, Database
@@ -36,8 +36,7 @@ from ..tir.styles import Style
 from ..util.errors import BuildError, Failures
 from ..util.files import write_text
 from ..worker.forks import map_forked
-
-Build = list[tuple[Variant, Code]]  # a kernel, for each level of one target
+from .contest import Build
 
 _BATCH = 16  # candidates, between two lessons for the cost model
 _FAILED = 1e10  # as MetaSchedule writes it
@@ -60,7 +59,7 @@ class Search:
         self._tasks = {unit.identifier: task for unit, task in planner.tasks.items()}
 
     def start(self, units: Sequence[Unit], shapes: Shapes) -> tuple[Build, Build | None]:
-        """Give the default's code for a kernel's units, and that of the record which a build would take now."""
+        """Give a kernel's code under the default, and under the record that a build would take now."""
         tasks = [self._tasks[unit.identifier] for unit in units]
         self._levels, self._task = [task.level for task in tasks], tasks[-1]
         candidate, level = self._task.candidate, self._task.level
@@ -91,14 +90,9 @@ class Search:
         planner, build = Planner(self._request, replace(self._survey, database=database)), []
         for level, unit in planner.units(dict.fromkeys(self._levels, choice), False).items():
             task: Task = planner.tasks[unit]
-            cached = (
-                None
-                if database
-                else self._request.device_cache and self._request.device_cache.get(unit.key, Outcome)
-            )
-            code = (
-                cached or compile_task(task, replace(self._request, device_cache=None), is_optional=True)
-            ).code
+            cache = None if database else self._request.device_cache
+            outcome = cache.get(unit.key, Outcome) if cache else None
+            code = (outcome or compile_task(task, replace(self._request, device_cache=None), True)).code
             if code is None or code.is_tuned != (database is not None):
                 return None
             build.append((Variant(choice.signature, level.backend.name, level.name, (unit,)), code))
@@ -147,7 +141,7 @@ class Search:
             candidate.sch.trace, self._workload, [seconds], self._target, candidate.args_info
         )
 
-    def compile(self, numbers: Sequence[int], seconds: float) -> list[Build | None]:
+    def compile(self, numbers: Sequence[int], seconds: float) -> dict[int, Build]:
         """Compile candidates side by side. One that takes longer, or takes TVM down, is a failure."""
 
         def compile_one(index: int) -> Build | None:
@@ -161,10 +155,10 @@ class Search:
             return None
 
         builds = dict(map_forked(compile_one, len(numbers), self._jobs))
-        return [build if isinstance(build := builds[index], list) else None for index in range(len(numbers))]
+        return {numbers[index]: build for index, build in builds.items() if isinstance(build, list)}
 
     def record(self, number: int | None, seconds: float) -> None:
-        """Put a candidate in the place of the records that a build would take, or with None only remove those."""
+        """Put a candidate in place of the records that a build would take. None only removes those."""
         database, level = self._database(), self._task.level
         files = [self._folder / name for name in FILES]
         workloads, records = (

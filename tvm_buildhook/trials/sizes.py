@@ -73,7 +73,7 @@ def operations_of(variant: Variant, shapes: Sequence[Any]) -> int | None:
     return evaluate(profile.operations, shapes) if profile else None
 
 
-def _tensor_shapes(signature: Signature, values: Sizes) -> list[tuple[int, ...]]:
+def tensor_shapes(signature: Signature, values: Sizes) -> list[tuple[int, ...]]:
     pairs = zip(signature.parameters, shapes_at(signature, values), strict=True)
     return [shape for p, shape in pairs if p.kind == "tensor" and not p.depends_on_data]
 
@@ -84,11 +84,11 @@ def _largest(
     """Give the values at the last scale that is within the limits, or at the first."""
 
     def fits(values: Sizes) -> bool:
-        shapes = [s for s, p in zip(_tensor_shapes(variant.signature, values), fixed, strict=True) if s != p]
+        shapes = [s for s, p in zip(tensor_shapes(variant.signature, values), fixed, strict=True) if s != p]
         operations = operations_of(variant, shapes_at(variant.signature, values)) or 0
         return max(map(math.prod, shapes), default=0) <= limits[0] and operations <= limits[1]
 
-    fixed = _tensor_shapes(variant.signature, {})
+    fixed = tensor_shapes(variant.signature, {})
     first, *others = map(make, scales)
     return [first, *itertools.takewhile(fits, others)][-1]
 
@@ -113,7 +113,7 @@ def _batch_names(variant: Variant) -> set[Size]:
 
 
 def are_usable(signature: Signature, values: Sizes) -> bool:
-    return all(size >= 0 for shape in _tensor_shapes(signature, values) for size in shape)
+    return all(size >= 0 for shape in tensor_shapes(signature, values) for size in shape)
 
 
 def _usable(signature: Signature, values: Sizes) -> Sizes:
@@ -126,19 +126,31 @@ def _usable(signature: Signature, values: Sizes) -> Sizes:
 
 
 def for_checks(variant: Variant, given: Sequence[Mapping[str, int]]) -> list[Sizes]:
-    """Give small, odd, large, round and empty sizes, or complete those that are given."""
+    """Give small, odd, large, round, long and empty sizes, or complete those that are given."""
     signature, batches = variant.signature, _batch_names(variant)
     names = _free_names(signature)
     small, odd = dict(zip(names, itertools.count(2))), dict(zip(names, itertools.cycle(_ODD)))
     if given:
         return [{name: each.get(name, value) for name, value in odd.items()} for each in given]
-    most = 8 if variant.program else 19
-    powers = [1 << power for power in range(2, most)]
-    large = _largest(
-        variant, lambda scale: {n: odd[n] * scale // 7 + 2 | 1 for n in names}, powers, _CHECK_LIMITS
-    )
-    even = _largest(variant, lambda scale: dict.fromkeys(names, scale), powers[:7], _CHECK_LIMITS)
-    plans = [dict.fromkeys(names, 1), small, odd, large, even, *({**small, name: 0} for name in names)]
+    powers = [1 << power for power in range(2, 8 if variant.program else 19)]
+
+    def largest(make: Callable[[int], Sizes], scales: Sequence[int]) -> Sizes:
+        return _largest(variant, make, scales, _CHECK_LIMITS)
+
+    def long(name: str) -> Sizes:
+        """One axis is longer than a block of threads, or a tile."""
+        return largest(lambda scale: {**small, name: scale + 5}, powers[:11])
+
+    plans = [
+        dict.fromkeys(names, 1),
+        small,
+        odd,
+        largest(lambda scale: {name: odd[name] * scale // 7 + 2 | 1 for name in names}, powers),
+        largest(lambda scale: dict.fromkeys(names, scale), powers[:7]),
+        largest(lambda scale: {name: scale * (3 - at % 3) for at, name in enumerate(names)}, powers[:6]),
+        *map(long, () if variant.program else names),
+        *({**small, name: 0} for name in names),
+    ]
     plans = [{name: min(n, 3) if name in batches else n for name, n in plan.items()} for plan in plans]
     usable = (_usable(signature, plan) for plan in plans)
     return list({text_of(plan): plan for plan in usable if are_usable(signature, plan)}.values())
