@@ -35,11 +35,8 @@ def find_example(
 
     sampler = Sampler(variant, overload.maker(check, given), run, overload.subject.has_checks)
     sample = None if given else max(sampler.given(check), key=lambda s: _bytes(s.arguments), default=None)
-    own = check.sizes[-1] if check.sizes else {}
-    values = sizes.for_timing(variant, {**own, **given})
-    sample = sample or sampler.find(
-        values, overload.entry.is_model, bool(own) or values.keys() <= given.keys()
-    )
+    fixed = {**(check.sizes[-1] if check.sizes else {}), **given}
+    sample = sample or sampler.find(sizes.for_timing(variant, fixed), overload.entry.is_model, fixed)
     if sample.refusal:
         raise sample.refusal
     return sample.arguments

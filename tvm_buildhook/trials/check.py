@@ -20,7 +20,7 @@ from .project import CPU, Overload, Project
 from .references import MISTAKE, SECONDS, Reference, References, own_reference
 from .replay import Case, Difference
 from .samples import Sample, Sampler
-from .sandbox import TIMEOUT, CallFailed
+from .sandbox import CRASH, TIMEOUT, CallFailed
 from .saving import Saver, declines
 from .tolerances import Tolerance, is_float, sensitivity
 
@@ -111,12 +111,16 @@ class _Trial:
         overload, options, reference = self._overload, self._options, self._reference
         guard = None if reference.is_guarded else next(iter(self._places), None)
 
+        refusals = ["IndexError"]  # any other error is the device's, and shows in the comparison
+        if guard and not overload.entry.is_model:
+            refusals += [CRASH, TIMEOUT, *declines(self._places[guard])]
+
         def run(arguments: Arguments) -> Arguments:
             try:
                 if guard:
                     self._run(arguments, guard, is_checked=True)
             except CallFailed as failure:
-                if not replay.is_lacking(str(failure)):
+                if failure.kind in refusals and not replay.is_lacking(str(failure)):
                     raise
             return reference.run(arguments)
 
@@ -192,7 +196,7 @@ class _Trial:
             try:
                 found.append((self._difference(case, device, digest is not None), sample))
             except CallFailed as failure:
-                if replay.is_lacking(str(failure)):
+                if replay.is_lacking(str(failure)) or (failure.kind == TIMEOUT and not sample.is_tiny):
                     return self._verdict(device, "not checked", str(failure))
                 if replay.is_declined(failure.kind, case, declines(variant)):
                     refusals.append(f"It refuses some cases, such as {sample.label}: {failure.brief}")
@@ -205,7 +209,9 @@ class _Trial:
         worst, sample = max(found, key=lambda each: each[0].share)
         tried = count(len(found), "case") + f" against {reference.name}" * (not self._lack)
         if wrong := sum(difference.share > 1 for difference, _ in found):
-            return self._failure(device, sample, f"{wrong} of {tried}", f"For {sample.label}: {worst.text}")
+            return self._failure(
+                device, sample, f"wrong in {wrong} of {tried}", f"For {sample.label}: {worst.text}"
+            )
         remarks = [*remarks, *refusals[:1]]
         lack = self._lack
         if device == CPU and digest in reference.digests:

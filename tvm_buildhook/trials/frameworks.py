@@ -32,14 +32,20 @@ def _open_onnx(path: Path) -> Opened:
     names = [value.name for value in model.graph.input if value.name not in weights]
     # One rounding the other way is a whole step of an 8-bit value, which the next layer spreads.
     is_quantized = any(re.search("^(Dynamic)?Quantize|^QLinear", node.op_type) for node in model.graph.node)
-    has_halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
-    coarsest = "int8" if is_quantized else "float16" if has_halves else "float64"
+    has_bytes = is_quantized or any(node.op_type.endswith("Integer") for node in model.graph.node)
+    types = {tensor.data_type for tensor in model.graph.initializer}
+    types |= {a.i for node in model.graph.node if node.op_type == "Cast" for a in node.attribute}
+    halves = [name for name in ("bfloat16", "float16") if getattr(onnx.TensorProto, name.upper()) in types]
+    coarsest = "int8" if is_quantized else next(iter(halves), "float64")
     if find_spec("onnxruntime"):
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Without this entry, which takes effect as an optimization, its 8-bit sums saturate on AVX2.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        levels = onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if has_bytes else levels.ORT_DISABLE_ALL
         try:
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             return Opened(
@@ -102,6 +108,7 @@ def _open_program(path: Path) -> Opened:
 
 def _open_relax(request: Request, name: str) -> Opened:
     import tvm
+    import tvm_ffi
 
     from ..discover.survey import survey_module
 
@@ -115,7 +122,7 @@ def _open_relax(request: Request, name: str) -> Opened:
         if isinstance(kind, tvm.relax.TupleType):
             return [argument(field, given) for field in kind.fields]
         if isinstance(kind, tvm.relax.ShapeType):
-            return __import__("tvm_ffi").Shape([next(given) for _ in kind.values])
+            return tvm_ffi.Shape([next(given) for _ in kind.values])
         return tvm.runtime.tensor(next(given)) if isinstance(kind, tvm.relax.TensorType) else next(given)
 
     def leaves(value: Any) -> list[Any]:

@@ -102,7 +102,7 @@ class Project:
         stack.callback(self.progress.clear)
         self.names: set[str] = set()  # of the kernels and models that the sources have offered
         self.is_whole = False  # those are all that the project has
-        self._checked: dict[Subject, Path] = {}
+        self._checked: dict[Subject, dict[str, BuiltModule]] = {}
         self._find_devices(wanted)
 
     def new_sandbox(self, *, has_tvm: bool = False, seconds: float | None = None) -> Sandbox:
@@ -172,6 +172,22 @@ class Project:
     def build(self, requests: Sequence[Request]) -> list[BuiltModule]:
         return build_requests(requests, self.settings, self.new_folder(), self.progress)
 
+    def build_each(self, request: Request, names: Sequence[str]) -> dict[str, BuiltModule | str]:
+        """Build some kernels. One that fails gets its error, and the others are built again without it."""
+        if not names:
+            return {}
+        module = dataclasses.replace(request.module, models={})
+        try:
+            (built,) = self.build([dataclasses.replace(request, module=module, only=tuple(names))])
+        except BuildError as error:
+            faults = str(error).split("\n\n")
+            own = {name: fault for fault in faults for name in names if f'kernel "{name}"' in fault}
+            failed = {
+                name: text.splitlines()[0] for name, text in (own or dict.fromkeys(names, faults[0])).items()
+            }
+            return failed | self.build_each(request, [name for name in names if name not in failed])
+        return {entry.name: built for entry in built.contents.entries}
+
     def subjects(self, *, for_all_targets: bool = False) -> list[Subject]:
         """Build the modules that have a target here, and note what has none."""
         configs, requests, found = [], [], set(map(target_of, self.devices))
@@ -201,19 +217,21 @@ class Project:
     def call(
         self, overload: Overload, arguments: Arguments, device: str, *, is_checked: bool = False
     ) -> Call:
-        """A checked build is made when it is first needed. A model checks its indices in any build."""
-        subject, file = overload.subject, file_of(overload.subject.built)
+        """A model checks its indices in any build."""
+        subject, name, built = overload.subject, overload.entry.name, overload.subject.built
         if is_checked and subject.has_checks and not overload.entry.is_model:
             if subject not in self._checked:
-                request = subject.built.request
-                kernels = tuple(entry.name for entry in subject.entries if not entry.is_model)
-                module = dataclasses.replace(request.module, models={})
-                (built,) = self.build(
-                    [dataclasses.replace(request, module=module, only=kernels, is_checked=True)]
-                )
-                self._checked[subject] = file_of(built)
-            file = self._checked[subject]
-        return Call(file, overload.entry.name, arguments, device)
+                self._checked[subject] = self._build_checked(subject)
+            built = self._checked[subject].get(name, built)
+        return Call(file_of(built), name, arguments, device)
+
+    def _build_checked(self, subject: Subject) -> dict[str, BuiltModule]:
+        request, here = subject.built.request, set(map(target_of, self.devices))
+        backends = tuple(backend for backend in request.backends if backend.name in here)
+        kernels = [entry.name for entry in subject.entries if not entry.is_model]
+        each = self.build_each(dataclasses.replace(request, backends=backends, is_checked=True), kernels)
+        self.notes += [f"the accesses of {name}: {why}" for name, why in each.items() if isinstance(why, str)]
+        return {name: built for name, built in each.items() if not isinstance(built, str)}
 
     def link(self, request: Request, entries: Sequence[Entry], codes: Mapping[Unit, Code]) -> Path:
         """Make a module of entries that are compiled already, and give its file."""

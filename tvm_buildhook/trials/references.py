@@ -5,13 +5,12 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..pipeline import BuiltModule
 from ..plan.entries import Entry
 from ..plan.signatures import Signature
 from ..util.errors import BuildError
@@ -99,30 +98,14 @@ class References:
         self._request = project.request(
             dataclasses.replace(config, backends=backends), [cpu], "reference", settings
         )
-        self._built = dict(self._build(names))
-
-    def _build(self, names: Sequence[str]) -> Iterator[tuple[str, BuiltModule | str]]:
-        """A kernel that an error names goes without, and the others are built again."""
-        if not names:
-            return
-        request = dataclasses.replace(
-            self._request, only=tuple(names), module=dataclasses.replace(self._request.module, models={})
-        )
-        try:
-            (module,) = self._project.build([request])
-            yield from ((entry.name, module) for entry in module.contents.entries)
-        except BuildError as error:
-            faults = str(error).split("\n\n")
-            own = {name: fault for fault in faults for name in names if f'kernel "{name}"' in fault}
-            for name, fault in (own or dict.fromkeys(names, faults[0])).items():
-                yield name, f"its reference for the CPU does not build ({fault.splitlines()[0]})"
-            yield from self._build([name for name in names if own and name not in own])
+        self._built = project.build_each(self._request, names)
 
     def of_kernel(self, entry: Entry, signature: Signature) -> Reference | str:
         """Give it, or why there is none."""
-        built = self._built.get(entry.name, "no kernel of its name is written for the CPU")
+        if (built := self._built.get(entry.name)) is None:
+            return "no kernel of its name is written for the CPU"
         if isinstance(built, str):
-            return built
+            return f"its reference for the CPU does not build ({built})"
         (twin,) = (other for other in built.contents.entries if other.name == entry.name)
         variants = [v for v in twin.variants if _types(v.signature) == _types(signature)]
         if not variants:

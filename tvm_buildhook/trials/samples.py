@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,12 +35,18 @@ class Sample:
 
     @property
     def is_empty(self) -> bool:
-        return any(not getattr(value, "size", 1) for value in self.arguments.values())
+        return 0 in self.values.values()
+
+    @property
+    def is_tiny(self) -> bool:
+        """Then a call that takes minutes will never end."""
+        return sum(getattr(value, "size", 1) for value in self.arguments.values()) < 1 << 16
 
     @property
     def is_fault(self) -> bool:
         """No index into an empty table is valid, so that says nothing."""
-        return self.refusal is not None and self.refusal.kind in ("IndexError", CRASH) and not self.is_empty
+        kinds = ["IndexError", CRASH, *[TIMEOUT] * self.is_tiny]
+        return self.refusal is not None and self.refusal.kind in kinds and not self.is_empty
 
     @property
     def is_settled(self) -> bool:
@@ -83,7 +89,7 @@ class Sampler:
             return [Style(bound=bounds[0], is_wide=is_wide, is_distinct=True)]
         return [Style(is_wide=True)] * is_wide + [Style(bound=bound, is_wide=is_wide) for bound in bounds]
 
-    def _raised(self, sample: Sample) -> Sizes | None:
+    def _raised(self, sample: Sample, fixed: Collection[str]) -> Sizes | None:
         """Raise the size that a fault names, if the kernel may fairly expect more than its signature says."""
         signature, values = self.maker.signature, sample.values
         match = _FAULT.search(str(sample.refusal)) if sample.is_fault else None
@@ -91,54 +97,54 @@ class Sampler:
         if match is None or not (axis := shapes.get(match[1], ())[int(match[2] or 0) :][:1]):
             return None
         groups = [{name for size in shape for name in variables(size)} for shape in shapes.values()]
-        for name in (name for name in variables(axis[0]) if name in values):
+        for name in (name for name in variables(axis[0]) if name in values and name not in fixed):
             step = math.lcm(*map(int, re.findall(rf"\b{name} // (\d+)", str(signature))))  # a packed axis
             is_unrelated = any(all({name, other} - group for group in groups) for other in values)
             if values[name] < _SMALL or step > 1 or is_unrelated or has_integers(signature):
                 wanted = max(2 * values[name] + 9, int(match[3]) + 1 | 1)
                 raised = {**values, name: -(-wanted // step) * step}
-                if max(map(math.prod, sizes.tensor_shapes(signature, raised))) <= _MOST_ELEMENTS:
+                if max(wanted, *map(math.prod, sizes.tensor_shapes(signature, raised))) <= _MOST_ELEMENTS:
                     return raised
         return None
 
     def _attempts(
-        self, values: Sizes, is_wide: bool, is_fixed: bool, given: Arguments | None
+        self, values: Sizes, is_wide: bool, fixed: Collection[str], given: Arguments | None
     ) -> Iterator[Sample]:
-        """Yield them from the most telling to the least."""
-        styles = self._styles(values, is_wide)
+        """Yield them from the most telling to the least. The sizes that `fixed` names stay as they are."""
+        styles, is_model = self._styles(values, is_wide), self.variant.program is not None
         for style in styles:
             yield (first := self._try(values, style, given))
-        is_free = not is_fixed and not first.is_empty
         sample, why = first, f"{first.label} gives {first.refusal}"
-        for _ in range(8 * is_free):
-            if (raised := self._raised(sample)) is None:
-                break
-            yield (
-                sample := replace(
-                    self._try(raised, styles[-1], given), remark=f"Sizes were raised, since {why}"
-                )
-            )
+        while raised := self._raised(sample, fixed):
+            sample = self._try(raised, styles[-1], given)
+            yield replace(sample, remark=f"Sizes were raised, since {why}")
         if has_integers(self.maker.signature):
-            remark = f"Some cases have no integers but 0 and 1, since {why}" * (
-                max(values.values(), default=2) > 1
-            )
+            remark = f"Some cases have no integers but 0 and 1, since {why}"
             for style in (Style(bound=2), Style(constant=1), Style(constant=0)):
-                yield replace(self._try(values, style, given), remark=remark)
+                yield replace(self._try(values, style, given), remark=remark * (set(values.values()) != {1}))
         yield self._try(values, replace(styles[-1], is_positive=True), given)
-        if is_free and not first.is_fault:  # an assertion, or a model, may want sizes in another relation
-            backwards = dict(zip(values, reversed(values.values()), strict=True))
-            for other in (backwards, dict.fromkeys(values, min(values.values(), default=0))):
-                if other != values and sizes.are_usable(self.maker.signature, other):
-                    yield from self._attempts(other, is_wide, True, given)
+        if first.is_empty or (first.is_fault and not is_model):
+            return
+        # An assertion, or a model, may want smaller sizes, or sizes in another relation.
+        counts = list(values.values())
+        smaller = [[max(count // 4, 1) for count in counts]] * is_model
+        for others in (*smaller, counts[::-1], [min(counts, default=0)] * len(counts)):
+            other = {
+                name: values[name] if name in fixed else n for name, n in zip(values, others, strict=True)
+            }
+            if other != values and sizes.are_usable(self.maker.signature, other):
+                yield from self._attempts(other, is_wide, values.keys(), given)
 
-    def find(self, values: Sizes, is_wide: bool, is_fixed: bool, given: Arguments | None = None) -> Sample:
-        """Give the first that is taken, or else the refusal of the most modest integers."""
-        refused: list[Sample] = []
-        for sample in self._attempts(values, is_wide, is_fixed, given):
+    def find(
+        self, values: Sizes, is_wide: bool, fixed: Collection[str], given: Arguments | None = None
+    ) -> Sample:
+        """Give the first that is taken, or else the last refusal at those sizes."""
+        for sample in self._attempts(values, is_wide, fixed, given):
             if sample.is_settled:
                 return sample
-            refused += [sample] * (sample.values == values and len(refused) < 1 + bool(sample.remark))
-        return refused[-1]
+            if sample.values == values:
+                refused = sample
+        return refused
 
     def given(self, check: Check) -> Iterator[Sample]:
         """Yield those of the author's cases that are for this overload."""
@@ -146,7 +152,7 @@ class Sampler:
             given = by_name(self.maker.signature, case)
             if (known := sizes_of(self.maker.signature, given)) is not None:
                 (values,) = sizes.for_checks(self.variant, [known])
-                yield replace(self.find(values, True, True, given), label=f"inputs[{number}]", values={})
+                yield replace(self.find(values, True, values, given), label=f"inputs[{number}]", values={})
 
     def for_checks(self, check: Check, chosen: Mapping[str, int]) -> list[Sample]:
         if check.cases:
@@ -155,5 +161,10 @@ class Sampler:
         plans = sizes.for_checks(self.variant, own)
         # Wide integers say little as indices that are clamped, and indices say little as data.
         plans *= 2 if len(plans) == 1 and has_integers(self.maker.signature) else 1
-        is_model = self.variant.program is not None
-        return [self.find(values, is_model or at % 2 == 0, bool(own)) for at, values in enumerate(plans)]
+        samples: list[Sample] = []
+        fixed = {name for each in own for name in each}
+        for at, values in enumerate(plans):
+            samples.append(self.find(values, self.variant.program is not None or at % 2 == 0, fixed))
+            if (refusal := samples[-1].refusal) and refusal.kind == TIMEOUT:
+                break
+        return samples

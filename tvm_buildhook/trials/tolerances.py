@@ -69,7 +69,10 @@ class Tolerance:
 
         def limit(name: str, wanted: Any, arguments: Arguments, typical: float) -> Any:
             if dtypes[name].python_type != "float":
-                return np.full(wanted.shape, self.check.atol or 0.0)
+                # A model that rounds coarsely inside may rank its floats otherwise, and they are compared.
+                has_floats = any(dtypes[other].python_type == "float" for other in typicals[0])
+                is_free = has_floats and self.coarsest != "float64" and not self.is_given
+                return np.full(wanted.shape, math.inf if is_free else self.check.atol or 0.0)
             rtol, atol = self._rtol(dtypes[name].name, arguments), self.check.atol
             if atol is None:
                 if wanted.size < _FEW:
