@@ -12,6 +12,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ..schedule import DISGUISE
+
 # Debug information holds the kernel's line numbers, so moving a kernel would change its object.
 _DEBUG_INFO = re.compile(r"^ *#dbg_.*\n|,? !dbg !\d+|^!llvm\.(?:dbg\.cu|module\.flags).*\n", re.MULTILINE)
 _NO_CONSTRUCTORS = re.compile(r"^@llvm\.global_ctors = .*\[0 x.*\n", re.MULTILINE)
@@ -20,6 +22,7 @@ _SLOT = re.compile(r"^(@__(?:TVM\w+|tvm_ffi__library_ctx)) = linkonce .*$", re.M
 _FLOAT16_HELPERS = ("__extendhfsf2", "__truncsfhf2")
 _FLOAT16_DEFINITIONS = re.compile(rf"^define [^\n]*@(?:{'|'.join(_FLOAT16_HELPERS)})\(.*?^}}\n", re.M | re.S)
 _USES_FLOAT16 = re.compile(r"^(?:define| ).*\bhalf\b", re.MULTILINE)
+_QUOTIENT = re.compile(r"^  %([\w.]+) = (u(?:div|rem) (?:exact )?(i\d+) [^,]+, %.*)$", re.MULTILINE)
 
 
 def clean(ir: str, entry: str) -> str:
@@ -30,7 +33,10 @@ def clean(ir: str, entry: str) -> str:
     without_helpers = _FLOAT16_DEFINITIONS.sub("", ir)
     if not _USES_FLOAT16.search(without_helpers):
         ir = without_helpers
-    return _SLOT.sub(r"\1 = external hidden global ptr", ir)
+    # LLVM's strength reduction would work out each address that depends on such a quotient anew in every
+    # turn of the innermost loop, for fear of a division by zero. It does not look behind a freeze.
+    ir = _QUOTIENT.sub(r"  %quotient.\1 = \2\n  %\1 = freeze \3 %quotient.\1", ir)
+    return _SLOT.sub(r"\1 = external hidden global ptr", ir.replace(f"@{DISGUISE}", "@llvm."))
 
 
 @functools.cache
