@@ -21,13 +21,14 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
 from ..codegen.compiling import compile_task
-from ..discover.planning import Planner, Task, plan_entries
+from ..discover.further_levels import add_further_levels
+from ..discover.planning import Planner, plan_entries
 from ..discover.routing import Candidate, Choice
 from ..discover.selection import select
 from ..discover.signatures import parameter_names
 from ..discover.survey import survey_module
 from ..graph.models import Models
-from ..plan.entries import Outcome, Unit, Variant
+from ..plan.entries import Entry, Outcome, Unit, Variant
 from ..plan.request import Request
 from ..schedule import tuned
 from ..schedule.tuned import FILES, Database
@@ -87,15 +88,22 @@ class Search:
         choice = Choice(
             candidate, candidate.signature(tuple(parameter_names(candidate.definition.func))), False
         )
-        planner, build = Planner(self._request, replace(self._survey, database=database)), []
-        for level, unit in planner.units(dict.fromkeys(self._levels, choice), False).items():
-            task: Task = planner.tasks[unit]
-            cache = None if database else self._request.device_cache
-            outcome = cache.get(unit.key, Outcome) if cache else None
-            code = (outcome or compile_task(task, replace(self._request, device_cache=None), True)).code
+        planner = Planner(self._request, replace(self._survey, database=database))
+        units = planner.units(dict.fromkeys(self._levels, choice), False).values()
+        variants = tuple(Variant(choice.signature, unit.target, unit.level, (unit,)) for unit in units)
+        (entry,) = add_further_levels(self._request, [Entry(candidate.name, "", variants)], planner.tasks)
+        # A cached default saves time, and a candidate is not worth the room.
+        cache, request = (
+            None if database else self._request.device_cache,
+            replace(self._request, device_cache=None),
+        )
+        build = []
+        for variant in entry.variants:
+            outcome = cache.get(variant.units[0].key, Outcome) if cache else None
+            code = (outcome or compile_task(planner.tasks[variant.units[0]], request, is_optional=True)).code
             if code is None or code.is_tuned != (database is not None):
                 return None
-            build.append((Variant(choice.signature, level.backend.name, level.name, (unit,)), code))
+            build.append((variant, code))
         return build
 
     def _begin(self) -> None:

@@ -18,6 +18,7 @@ Sizes = dict[str, int]
 _ODD = (7, 13, 5, 11, 17, 9)
 # The most elements in a tensor, and operations in a call. A reference is slow, but threads must be reached.
 _CHECK_LIMITS = 1 << 18, 1 << 25
+_LONG_LIMITS = 1 << 20, 1 << 30
 _TIMING_LIMITS = 1 << 20, 1 << 32
 
 
@@ -84,9 +85,12 @@ def _largest(
     """Give the values at the last scale that is within the limits, or at the first."""
 
     def fits(values: Sizes) -> bool:
-        shapes = [s for s, p in zip(tensor_shapes(variant.signature, values), fixed, strict=True) if s != p]
-        operations = operations_of(variant, shapes_at(variant.signature, values)) or 0
-        return max(map(math.prod, shapes), default=0) <= limits[0] and operations <= limits[1]
+        shapes = tensor_shapes(variant.signature, values)
+        operations = operations_of(variant, shapes_at(variant.signature, values))
+        if operations is None and not variant.program:  # then suppose that it is a product of matrices
+            operations = math.isqrt(math.prod(sorted(map(math.prod, shapes))[-3:]))
+        most = max((math.prod(shape) for shape in shapes if shape not in fixed), default=0)
+        return most <= limits[0] and (operations or 0) <= limits[1]
 
     fixed = tensor_shapes(variant.signature, {})
     first, *others = map(make, scales)
@@ -139,7 +143,7 @@ def for_checks(variant: Variant, given: Sequence[Mapping[str, int]]) -> list[Siz
 
     def long(name: str) -> Sizes:
         """One axis is longer than a block of threads, or a tile."""
-        return largest(lambda scale: {**small, name: scale + 5}, powers[:11])
+        return _largest(variant, lambda scale: {**small, name: scale + 5}, powers[:11], _LONG_LIMITS)
 
     plans = [
         dict.fromkeys(names, 1),

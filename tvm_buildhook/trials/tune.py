@@ -53,17 +53,16 @@ class Tuner:
     def _jobs(self, overload: Overload, device: str) -> Iterator[Job | str]:
         """Yield each, or why there is none."""
         signature, name, label = overload.signature, overload.entry.name, f"{overload.label} on {device}"
-        variants = [variant for variant in overload.variants if variant.target == target_of(device)]
-        profile, check = (
-            variants[-1].units[0].profile if variants[-1].units else None,
-            self._checks.get(name, Check()),
-        )
+        (backend,) = (b for b in overload.subject.built.request.backends if b.name == target_of(device))
+        levels = backend.levels(self._project.settings.platform)  # but not the further ones
+        variants = [v for v in overload.variants if v.target == backend.name and v.level in levels]
+        check = self._checks.get(name, Check())
         free = set(sizes.names_in(signature)) & signature.solve(signature.inputs).keys()
         if overload.entry.is_model and free:
             advice = f"set {', '.join(sorted(free))} in models.{name}.sizes"
             yield f"{label}: not tuned, since a model needs fixed sizes: {advice}"
             return
-        if not overload.entry.is_model and profile and profile.as_written:
+        if not overload.entry.is_model and (profile := variants[-1].units[0].profile) and profile.as_written:
             yield f"{label}: not tuned, since it is compiled as it is written"
             return
         try:

@@ -1,0 +1,57 @@
+"""`bench` and `tune`. No test depends on which schedule is quicker."""
+
+import json
+import sys
+
+import pytest
+from support import ADD, Project, cli, run
+
+MATMUL = """
+from tvm import te, topi
+
+_a, _b = te.placeholder((te.var("n", "int64"), 16), "float32", "a"), te.placeholder((16, 16), "float32", "b")
+matmul = te.create_prim_func([_a, _b, topi.matmul(_a, _b)])
+"""
+
+
+def test_bench(tmp_path):
+    Project.make(tmp_path, {"kernels/add.py": ADD, "kernels/matmul.py": MATMUL}, targets=["cpu", "opencl"])
+    records = json.loads(cli("bench", tmp_path, "--json", "matmul", "--size", "n=24").stdout)
+    assert [(r["name"], r["device"]) for r in records] == [("matmul", "cpu"), ("matmul", "opencl:0")]
+    for record in records:
+        assert (record["sizes"], record["flops"], record["bytes"]) == ({"n": 24}, 2 * 24 * 256, 4 * 64 * 16)
+        assert record["gflop_per_s"] == pytest.approx(record["flops"] / record["seconds"] / 1e9)
+
+
+def tune(root, gain):
+    """Tune as if a schedule had to take less than that many times the default's time."""
+    code = f"""
+import sys
+from tvm_buildhook.frontends.cli import main
+from tvm_buildhook.trials import contest
+contest._GAIN, contest._FINAL_SECONDS = {gain}, 0.1
+sys.exit(main(["tune", "matmul", "--size=n=8", "--minutes=0.01"]))
+"""
+    return run(sys.executable, "-c", code, cwd=root).stdout
+
+
+def test_tune_keeps_only_what_wins(tmp_path, install):
+    project = Project.make(tmp_path, {"kernels/add.py": ADD, "kernels/matmul.py": MATMUL})
+    project.wheel()
+    assert "matmul on cpu for n=8: kept a schedule" in tune(tmp_path, 1e9)
+    assert 'tuning-database = "tuning"' in (tmp_path / "pyproject.toml").read_text()
+
+    site = install(project.wheel())
+    assert "1 compiled" in project.last.stderr and "tuned" in project.last.stderr
+    site.run("""
+        import numpy as np
+        from demo import ops
+
+        for n in (8, 9):
+            assert (ops.matmul(np.ones((n, 16), "float32"), np.ones((16, 16), "float32")) == 16).all()
+    """)
+    assert "matmul(a: float32[8, 16]) on cpu: ok" in cli("check", tmp_path, "matmul").stdout
+
+    assert "removed its recorded schedule" in tune(tmp_path, 0)
+    project.wheel()
+    assert "tuned" not in project.last.stderr
