@@ -42,7 +42,7 @@ def test_tune_keeps_only_what_wins(tmp_path, install):
     assert 'tuning-database = "tuning"' in (tmp_path / "pyproject.toml").read_text()
 
     site = install(project.wheel())
-    assert "1 compiled" in project.last.stderr and "tuned" in project.last.stderr
+    assert "1 compiled" in project.last.stderr and "covers matmul" in project.last.stderr
     site.run("""
         import numpy as np
         from demo import ops
@@ -54,4 +54,4 @@ def test_tune_keeps_only_what_wins(tmp_path, install):
 
     assert "removed its recorded schedule" in tune(tmp_path, 0)
     project.wheel()
-    assert "tuned" not in project.last.stderr
+    assert "covers matmul" not in project.last.stderr

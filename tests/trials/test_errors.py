@@ -7,9 +7,8 @@ from tvm.script import tirx as T
 
 
 @T.prim_func(s_tir=True)
-def {name}(x: T.Buffer((8,), "float32")):
-    x[0] = {value}
-    for i in T.thread_binding(8, "threadIdx.x"):
+def {name}(x: T.Buffer((8,), "int32")):
+    for i in T.thread_binding(x[{value}], "blockIdx.x"):
         x[i] = x[i] + 1
 """
 

@@ -53,6 +53,15 @@ class Variant:
     program: Program | None = None  # a model's. A kernel has one unit, which gets the arguments as they are.
     is_optional: bool = False  # if it does not compile, the entry goes without it
 
+    @property
+    def profile(self) -> Profile | None:
+        """Give a kernel's."""
+        return None if self.program else self.units[0].profile
+
+    @property
+    def as_written(self) -> str | None:
+        return self.profile.as_written if self.profile else None
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -111,6 +111,7 @@ class _Checker:
 
     def __init__(self) -> None:
         self.count = 0
+        self._untestable = [tirx.ForKind.VECTORIZED]  # the loops that are made serial if they have a test
         self._analyzer = sym.Analyzer()
         self._parents: dict[Buffer, Any] = {}  # the region that each matched buffer stands for
         self._doubts: list[_Doubt] = []  # of the statement at hand
@@ -294,8 +295,8 @@ class _Checker:
         with self._looping(loop.loop_var, start, extent):
             body = self.statement(loop.body)
         kind, notes = loop.kind, dict(loop.annotations)
-        if self.count > before:  # a test cannot be vectorized, and is no stage of a pipeline
-            kind = tirx.ForKind.SERIAL if kind == tirx.ForKind.VECTORIZED else kind
+        if self.count > before:  # a test is no stage of a pipeline
+            kind = tirx.ForKind.SERIAL if kind in self._untestable else kind
             notes = {key: note for key, note in notes.items() if not key.startswith("software_pipeline")}
         return seq(
             tests, tirx.For(loop.loop_var, start, extent, kind, body, loop.thread_binding, notes, loop.step)
@@ -316,6 +317,8 @@ class _OnCpu(_Checker):
     def __init__(self, has_reporter: bool) -> None:
         super().__init__()
         self._has_reporter = has_reporter
+        if not has_reporter:  # TVM's runtime drops the error of a parallel loop that it runs on one thread
+            self._untestable.append(tirx.ForKind.PARALLEL)
 
     def fail(self, doubt: _Doubt) -> Stmt:
         if not self._has_reporter:

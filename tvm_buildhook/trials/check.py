@@ -33,12 +33,10 @@ class Verdict:
     device: str  # empty if it is about all
     status: Status
     text: str
-    overload: str = ""
+    label: str  # the name, with what tells it from other overloads and modules
 
     def __str__(self) -> str:
-        head = (
-            self.name + f"({self.overload})" * bool(self.overload) + f" on {self.device}" * bool(self.device)
-        )
+        head = self.label + f" on {self.device}" * bool(self.device)
         return f"{head}: {self.status}: " + self.text.replace("\n", "\n    ")
 
 
@@ -81,7 +79,7 @@ def check_project(project: Project, options: Options, saver: Saver | None = None
             entry, signature = overload.entry, overload.signature
             project.progress.status(f"checking {entry.name}")
             if why := obstacle(signature):
-                yield Verdict(entry.name, "", "not checked", why, overload.text)
+                yield Verdict(entry.name, "", "not checked", why, overload.label)
                 continue
             find = references.of_model if entry.is_model else references.of_kernel
             function = checks[entry.name].reference
@@ -110,7 +108,6 @@ class _Trial:
         """Unless the reference guards its indices, a checked build of the kernel says which it takes."""
         overload, options, reference = self._overload, self._options, self._reference
         guard = None if reference.is_guarded else next(iter(self._places), None)
-
         refusals = ["IndexError"]  # any other error is the device's, and shows in the comparison
         if guard and not overload.entry.is_model:
             refusals += [CRASH, TIMEOUT, *declines(self._places[guard])]
@@ -131,7 +128,7 @@ class _Trial:
 
     def _verdict(self, device: str, status: Status, *lines: str) -> Verdict:
         text = "\n".join(filter(None, lines))
-        return Verdict(self._overload.entry.name, device, status, text, self._overload.text)
+        return Verdict(self._overload.entry.name, device, status, text, self._overload.label)
 
     def _failure(self, device: str, sample: Sample, *lines: str) -> Verdict:
         options = self._options
@@ -167,8 +164,13 @@ class _Trial:
             yield self._compare(device, variant, list(zip(taken, cases, strict=True)), remarks)
         if self._lack and not self._places:
             yield self._verdict("", "not checked", f"{self._lack}: give a reference in {FILE}")
-        if saver and not self._lack:
-            saver.add(self._overload, [self._loosen(case) for case in cases])
+        variants = [variant for variant in self._overload.variants if not self._why_unjudged(variant)]
+        if saver and variants:
+            saver.add(self._overload, variants, [self._loosen(case) for case in cases])
+
+    def _why_unjudged(self, variant: Variant) -> str:
+        is_itself = variant.target == CPU and variant.as_written in self._reference.digests
+        return "its only reference is itself" if is_itself else self._lack
 
     def _loosen(self, case: Case) -> Case:
         """Allow also what the reference itself is unsure of. That takes more runs of it, so it comes last."""
@@ -189,12 +191,10 @@ class _Trial:
     def _compare(
         self, device: str, variant: Variant, cases: Sequence[tuple[Sample, Case]], remarks: Sequence[str]
     ) -> Verdict:
-        profile, reference = variant.units[0].profile if not variant.program else None, self._reference
-        digest = profile.as_written if profile else None
         found, refusals = [], []
         for sample, case in cases:
             try:
-                found.append((self._difference(case, device, digest is not None), sample))
+                found.append((self._difference(case, device, variant.as_written is not None), sample))
             except CallFailed as failure:
                 if replay.is_lacking(str(failure)) or (failure.kind == TIMEOUT and not sample.is_tiny):
                     return self._verdict(device, "not checked", str(failure))
@@ -207,25 +207,16 @@ class _Trial:
         if refusals and all(sample.is_empty for _, sample in found):
             return self._verdict(device, "not checked", refusals[0], f"Give it `sizes` in {FILE}.")
         worst, sample = max(found, key=lambda each: each[0].share)
-        tried = count(len(found), "case") + f" against {reference.name}" * (not self._lack)
+        tried = count(len(found), "case") + f" against {self._reference.name}" * (not self._lack)
         if wrong := sum(difference.share > 1 for difference, _ in found):
             return self._failure(
                 device, sample, f"wrong in {wrong} of {tried}", f"For {sample.label}: {worst.text}"
             )
         remarks = [*remarks, *refusals[:1]]
-        lack = self._lack
-        if device == CPU and digest in reference.digests:
-            lack = "its only reference is itself"
-        if lack:
+        if lack := self._why_unjudged(variant):
             text = f"it ran {count(len(found), 'case')} without a fault, but {lack}"
-            advice = f"Add an unscheduled kernel of its name, or a reference in {FILE}."
-            is_possible = self._overload.subject.has_checks and not variant.program
-            return self._verdict(
-                device,
-                "not checked",
-                text,
-                *remarks,
-                advice if is_possible else f"Give a reference in {FILE}.",
-            )
+            is_ours = self._overload.subject.has_checks and not variant.program
+            advice = f"Give it a reference in {FILE}" + ", or an unscheduled kernel of its name" * is_ours
+            return self._verdict(device, "not checked", text, *remarks, f"{advice}.")
         share = f" ({worst.share:.0%} of its tolerance)" * (worst.share >= 0.005)
         return self._verdict(device, "ok", f"{tried}, worst difference {worst.size:.2g}{share}", *remarks)

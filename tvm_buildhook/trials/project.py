@@ -47,6 +47,7 @@ class Subject:
 
     config: ModuleConfig
     built: BuiltModule
+    prefix: str  # of its entries' labels, if the project has other modules
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -80,7 +81,7 @@ class Overload:
 
     @property
     def label(self) -> str:
-        return self.entry.name + f"({self.text})" * bool(self.text)
+        return self.subject.prefix + self.entry.name + f"({self.text})" * bool(self.text)
 
     def maker(self, check: Check, scalars: Mapping[str, int]) -> Maker:
         adjust = check.inputs if callable(check.inputs) else None
@@ -212,7 +213,8 @@ class Project:
         for name in (name for name in self.settings.only if name not in self.names and built):
             why = unknown("kernel or model", name, self.names)
             raise BuildError(why + ", for the devices found" * (not self.is_whole))
-        return list(map(Subject, configs, built))
+        prefixes = (f"{config.name}." * (len(self.modules) > 1) for config in configs)
+        return list(map(Subject, configs, built, prefixes))
 
     def call(
         self, overload: Overload, arguments: Arguments, device: str, *, is_checked: bool = False

@@ -120,7 +120,7 @@ class References:
             for at, p in enumerate(signature.parameters)
             if all(v.signature.parameters[at].role == "output" for v in variants)
         }
-        digests = frozenset(v.units[0].profile.as_written for v in variants if v.units[0].profile)
+        digests = frozenset(variant.as_written for variant in variants)
         return Reference("the kernel as written", run, starts, digests, is_guarded=self._subject.has_checks)
 
     def of_model(self, entry: Entry, signature: Signature) -> Reference | str:

@@ -85,7 +85,7 @@ class Sampler:
         bounds = sorted({size for shape in shapes for size in shape if size > 1} or {2}, reverse=True)
         if not self.is_guarded:
             return [Style(bound=bounds[-1], is_wide=is_wide)]
-        if (profile := self.variant.units[0].profile) and profile.scatters and not self.variant.program:
+        if self.variant.profile and self.variant.profile.scatters:
             return [Style(bound=bounds[0], is_wide=is_wide, is_distinct=True)]
         return [Style(is_wide=True)] * is_wide + [Style(bound=bound, is_wide=is_wide) for bound in bounds]
 

@@ -16,10 +16,9 @@ from .project import Overload
 
 def declines(variant: Variant) -> list[str]:
     """Name the errors with which an author's own kernel says that it is not meant for some arguments."""
-    profile = None if variant.program else variant.units[0].profile
-    if not (profile and profile.as_written):
+    if not (variant.profile and variant.as_written):
         return []
-    return ["ValueError", *["AssertionError", "RuntimeError"] * profile.has_assertions]
+    return ["ValueError", *["AssertionError", "RuntimeError"] * variant.profile.has_assertions]
 
 
 class Saver:
@@ -34,7 +33,7 @@ class Saver:
         self.count = 0
         self.labels: list[str] = []  # of every overload, so that those without cases can be named
 
-    def add(self, overload: Overload, cases: Sequence[replay.Case]) -> None:
+    def add(self, overload: Overload, variants: Sequence[Variant], cases: Sequence[replay.Case]) -> None:
         files = [f"case-{self.count + at}.npz" for at in range(len(cases))]
         for case, file in zip(cases, files, strict=True):
             replay.save(case, self._scratch / file)
@@ -44,14 +43,18 @@ class Saver:
                 "module": overload.subject.config.name,
                 "name": overload.entry.name,
                 "label": overload.label,
-                "targets": {variant.target: declines(variant) for variant in overload.variants},
+                "targets": {variant.target: declines(variant) for variant in variants},
                 "files": files,
             }
         )
 
     def finish(self) -> None:
         saved = {item["label"] for item in self._items}
-        notes = [f"{label}: it has no saved cases" for label in self.labels if label not in saved]
+        notes = [
+            f"{label}: no cases were saved, for want of a reference or of inputs"
+            for label in self.labels
+            if label not in saved
+        ]
         shutil.copyfile(replay.__file__, self._scratch / "__main__.py")
         (self._scratch / replay.INDEX).write_text(
             json.dumps({"entries": self._items, "notes": notes}, indent=1)

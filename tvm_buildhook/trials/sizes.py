@@ -70,8 +70,7 @@ def evaluate(size: Size | None, shapes: Sequence[Any]) -> int | None:
 
 
 def operations_of(variant: Variant, shapes: Sequence[Any]) -> int | None:
-    profile = None if variant.program else variant.units[0].profile
-    return evaluate(profile.operations, shapes) if profile else None
+    return evaluate(variant.profile.operations, shapes) if variant.profile else None
 
 
 def tensor_shapes(signature: Signature, values: Sizes) -> list[tuple[int, ...]]:

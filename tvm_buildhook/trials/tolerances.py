@@ -55,7 +55,7 @@ class Tolerance:
             rtol *= _MODEL_FACTOR
         # A long sum has an error of its own, at the precision of its accumulator.
         terms = max((size for x in arguments.values() for size in getattr(x, "shape", ())), default=1)
-        if any(unit.profile and unit.profile.has_narrow_sums for v in self.variants for unit in v.units):
+        if any(variant.profile and variant.profile.has_narrow_sums for variant in self.variants):
             return max(rtol, min(rtol * math.sqrt(terms) / 6, _RTOL_OF_8_BITS))
         return max(rtol, min(rtol, _RTOL["float32"]) * math.sqrt(terms) / 100)
 

@@ -62,7 +62,7 @@ class Tuner:
             advice = f"set {', '.join(sorted(free))} in models.{name}.sizes"
             yield f"{label}: not tuned, since a model needs fixed sizes: {advice}"
             return
-        if not overload.entry.is_model and (profile := variants[-1].units[0].profile) and profile.as_written:
+        if variants[-1].as_written:
             yield f"{label}: not tuned, since it is compiled as it is written"
             return
         try:
@@ -73,15 +73,8 @@ class Tuner:
         if not overload.entry.is_model:
             values = sizes.text_of(sizes_of(signature, arguments) or {})
             units, shapes = tuple(v.units[0] for v in variants), shapes_of(signature, arguments)
-            yield Job(
-                overload.subject,
-                label + f" for {values}" * bool(values),
-                device,
-                units,
-                shapes,
-                arguments,
-                check,
-            )
+            label += f" for {values}" * bool(values)
+            yield Job(overload.subject, label, device, units, shapes, arguments, check)
             return
         steps = self._project.sandbox.call(self._project.call(overload, arguments, device).time_by_step, 0.2)
         spent, operands = defaultdict[int, float](float), {number: shapes for number, shapes, _ in steps}
@@ -131,9 +124,8 @@ class Tuner:
         default, known = self._ask("start", job.units, shapes)
         signature = default[-1][0].signature
         scalars = {p.name: value for p, value in zip(signature.parameters, job.shapes, strict=True)}
-        arguments = job.arguments or Maker(signature, False, job.label, scalars=scalars).make(
-            {}, Style(constant=0)
-        )
+        maker = Maker(signature, False, job.label, scalars=scalars)
+        arguments = job.arguments or maker.make({}, Style(bound=2, is_wide=True))
         contest = Contest(project, job, arguments, default, self._ask)
         tally = contest.search(end)
         outcome = contest.decide(known)
@@ -149,7 +141,7 @@ def _declare(root: Path, module: ModuleConfig) -> str:
     text = file.read_bytes().decode() if file.is_file() else ""
     table = r"^\[\[tool\.tvm-buildhook\.modules\]\].*\n(?:(?![ \t]*\[).*\n)*?"
     name = rf"""([ \t]*)name *= *["']{re.escape(module.name)}["'].*?(\r?\n)"""
-    if 'tuning-database = ""' in text or not (match := re.search(table + name, text, re.MULTILINE)):
+    if not (match := re.search(table + name, text, re.MULTILINE)):
         return f"builds use the schedule only once you add {line} to {module.name}"
     with replacing(file.resolve()) as partial:
         partial.write_bytes(f"{text[: match.end()]}{match[1]}{line}{match[2]}{text[match.end() :]}".encode())
