@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import files_of
 from onnx import TensorProto, helper, numpy_helper
 from support import ADD, Project, cli, run
 
@@ -141,3 +143,8 @@ def test_mistakes(tmp_path, arguments, checks, message):
     files = {"kernels/ops.py": ADD, "checks.py": f"from tvm_buildhook.testing import Check\n{checks}"}
     result = cli("check", *arguments, cwd=Project.make(tmp_path, files).root, check=False)
     assert result.returncode == 1 and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_the_manuals_example(tmp_path):
+    Project.make(tmp_path, files_of("docs/debugging.md"))
+    assert "1 passed" in run(sys.executable, "-m", "pytest", "-q", "-pno:cacheprovider", cwd=tmp_path).stdout
