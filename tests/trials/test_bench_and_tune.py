@@ -35,7 +35,7 @@ sys.exit(main(["tune", "matmul", "--size=n=8", "--minutes=0.01"]))
     return run(sys.executable, "-c", code, cwd=root).stdout
 
 
-def test_tune_keeps_only_what_wins(tmp_path, install):
+def test_a_kept_schedule_recompiles_one_kernel(tmp_path, install):
     project = Project.make(tmp_path, {"kernels/add.py": ADD, "kernels/matmul.py": MATMUL})
     project.wheel()
     assert "matmul on cpu for n=8: kept a schedule" in tune(tmp_path, 1e9)
@@ -50,6 +50,13 @@ def test_tune_keeps_only_what_wins(tmp_path, install):
         for n in (8, 9):
             assert (ops.matmul(np.ones((n, 16), "float32"), np.ones((16, 16), "float32")) == 16).all()
     """)
+
+
+@pytest.mark.long
+def test_a_record_is_checked_and_goes_when_it_loses(tmp_path):
+    project = Project.make(tmp_path, {"kernels/matmul.py": MATMUL})
+    assert "the default stays" in tune(tmp_path, 0) and not (tmp_path / "tuning").exists()
+    tune(tmp_path, 1e9)
     assert "matmul(a: float32[8, 16]) on cpu: ok" in cli("check", tmp_path, "matmul").stdout
 
     assert "removed its recorded schedule" in tune(tmp_path, 0)

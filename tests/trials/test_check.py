@@ -30,8 +30,9 @@ def having(found, status):
     return sorted(head for head, (own, _) in found.items() if own == status)
 
 
-def test_right_kernels_pass(tmp_path):
-    make(tmp_path, "right.py", targets=["cpu", "vulkan"])
+@pytest.mark.parametrize("gpu", ["vulkan", pytest.param("opencl", marks=pytest.mark.long)])
+def test_right_kernels_pass(tmp_path, gpu):
+    make(tmp_path, "right.py", targets=["cpu", gpu])
     result = cli("check", tmp_path)
     found = verdicts(result)
     assert result.stdout.endswith("16 passed, 0 failed, 0 not checked\n")
@@ -127,6 +128,7 @@ def test_a_model_is_checked_and_timed(tmp_path):
     assert "batch=1,length=9" in table and re.search(r"% .* matmul ", table)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("arguments", "checks", "message"),
     [

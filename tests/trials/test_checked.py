@@ -2,6 +2,7 @@
 
 # ruff: noqa: F821  # `np` and `raises` are given to the functions that a Site runs
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -90,15 +91,15 @@ def test_a_gpu_reports_after_the_launch(site, device):
     site.run(on_gpu, device, place("reverse"))
 
 
+@pytest.mark.long
 def test_it_builds_for_cuda(tmp_path):
     Project.make(tmp_path, {"kernels/ops.py": SOURCE}, targets=["cpu", "cuda"], cuda={"archs": ["sm_80"]})
     cli("build", tmp_path, "-Cchecked=true", "-Ctargets=cuda", f"-Cdump-dir={tmp_path}/dump", "reverse")
     assert "faults" in next((tmp_path / "dump").glob("*/reverse.*.cu")).read_text()
 
 
+@pytest.mark.long
 def test_tvms_runtime_gets_the_error_without_the_index(tmp_path, install):
-    import sys
-
     project = Project.make(tmp_path, {"kernels/ops.py": SOURCE}, runtime="tvm")
     site = install(project.wheel({"checked": "true", "only": "shifted"}))
 
