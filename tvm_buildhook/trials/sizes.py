@@ -18,6 +18,7 @@ Sizes = dict[str, int]
 _ODD = (7, 13, 5, 11, 17, 9)
 # The most elements in a tensor, and operations in a call. A reference is slow, but threads must be reached.
 _CHECK_LIMITS = 1 << 18, 1 << 25
+_LONG_LIMITS = 1 << 20, 1 << 30
 _TIMING_LIMITS = 1 << 20, 1 << 32
 
 
@@ -69,11 +70,10 @@ def evaluate(size: Size | None, shapes: Sequence[Any]) -> int | None:
 
 
 def operations_of(variant: Variant, shapes: Sequence[Any]) -> int | None:
-    profile = None if variant.program else variant.units[0].profile
-    return evaluate(profile.operations, shapes) if profile else None
+    return evaluate(variant.profile.operations, shapes) if variant.profile else None
 
 
-def _tensor_shapes(signature: Signature, values: Sizes) -> list[tuple[int, ...]]:
+def tensor_shapes(signature: Signature, values: Sizes) -> list[tuple[int, ...]]:
     pairs = zip(signature.parameters, shapes_at(signature, values), strict=True)
     return [shape for p, shape in pairs if p.kind == "tensor" and not p.depends_on_data]
 
@@ -84,11 +84,14 @@ def _largest(
     """Give the values at the last scale that is within the limits, or at the first."""
 
     def fits(values: Sizes) -> bool:
-        shapes = [s for s, p in zip(_tensor_shapes(variant.signature, values), fixed, strict=True) if s != p]
-        operations = operations_of(variant, shapes_at(variant.signature, values)) or 0
-        return max(map(math.prod, shapes), default=0) <= limits[0] and operations <= limits[1]
+        shapes = tensor_shapes(variant.signature, values)
+        operations = operations_of(variant, shapes_at(variant.signature, values))
+        if operations is None and not variant.program:  # then suppose that it is a product of matrices
+            operations = math.isqrt(math.prod(sorted(map(math.prod, shapes))[-3:]))
+        most = max((math.prod(shape) for shape in shapes if shape not in fixed), default=0)
+        return most <= limits[0] and (operations or 0) <= limits[1]
 
-    fixed = _tensor_shapes(variant.signature, {})
+    fixed = tensor_shapes(variant.signature, {})
     first, *others = map(make, scales)
     return [first, *itertools.takewhile(fits, others)][-1]
 
@@ -112,38 +115,48 @@ def _batch_names(variant: Variant) -> set[Size]:
     return {p.shape[0] for p in inputs if len(p.shape) > 1} - {size for p in inputs for size in p.shape[1:]}
 
 
+def are_usable(signature: Signature, values: Sizes) -> bool:
+    return all(size >= 0 for shape in tensor_shapes(signature, values) for size in shape)
+
+
 def _usable(signature: Signature, values: Sizes) -> Sizes:
     """Raise the sizes that are not zero until none that is derived from them, as n - 2 is, is negative."""
     for more in (0, *(1 << power for power in range(1, 13))):
         raised = {name: value and value + more for name, value in values.items()}
-        if all(size >= 0 for shape in _tensor_shapes(signature, raised) for size in shape):
+        if are_usable(signature, raised):
             return raised
     return values
 
 
 def for_checks(variant: Variant, given: Sequence[Mapping[str, int]]) -> list[Sizes]:
-    """Give small, odd, large, round and empty sizes, or complete those that are given."""
+    """Give small, odd, large, round, long and empty sizes, or complete those that are given."""
     signature, batches = variant.signature, _batch_names(variant)
     names = _free_names(signature)
     small, odd = dict(zip(names, itertools.count(2))), dict(zip(names, itertools.cycle(_ODD)))
     if given:
         return [{name: each.get(name, value) for name, value in odd.items()} for each in given]
-    most = 8 if variant.program else 19
-    powers = [1 << power for power in range(2, most)]
-    large = _largest(
-        variant, lambda scale: {n: odd[n] * scale // 7 + 2 | 1 for n in names}, powers, _CHECK_LIMITS
-    )
-    even = _largest(variant, lambda scale: dict.fromkeys(names, scale), powers[:7], _CHECK_LIMITS)
-    plans = [dict.fromkeys(names, 1), small, odd, large, even, *({**small, name: 0} for name in names)]
+    powers = [1 << power for power in range(2, 8 if variant.program else 19)]
+
+    def largest(make: Callable[[int], Sizes], scales: Sequence[int]) -> Sizes:
+        return _largest(variant, make, scales, _CHECK_LIMITS)
+
+    def long(name: str) -> Sizes:
+        """One axis is longer than a block of threads, or a tile."""
+        return _largest(variant, lambda scale: {**small, name: scale + 5}, powers[:11], _LONG_LIMITS)
+
+    plans = [
+        dict.fromkeys(names, 1),
+        small,
+        odd,
+        largest(lambda scale: {name: odd[name] * scale // 7 + 2 | 1 for name in names}, powers),
+        largest(lambda scale: dict.fromkeys(names, scale), powers[:7]),
+        largest(lambda scale: {name: scale * (3 - at % 3) for at, name in enumerate(names)}, powers[:6]),
+        *map(long, () if variant.program else names),
+        *({**small, name: 0} for name in names),
+    ]
     plans = [{name: min(n, 3) if name in batches else n for name, n in plan.items()} for plan in plans]
     usable = (_usable(signature, plan) for plan in plans)
-    return list(
-        {
-            text_of(plan): plan
-            for plan in usable
-            if min(map(min, filter(None, _tensor_shapes(signature, plan))), default=0) >= 0
-        }.values()
-    )
+    return list({text_of(plan): plan for plan in usable if are_usable(signature, plan)}.values())
 
 
 def for_timing(variant: Variant, given: Mapping[str, int]) -> Sizes:
