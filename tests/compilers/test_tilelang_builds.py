@@ -118,8 +118,8 @@ def test_a_source_that_hooks_into_the_compiler(tmp_path, python):
 def test_one_build_reports_the_fault_of_each_source(tmp_path, python):
     faults = {
         '__all__ = ["make"]': ['"make" needs size, factor', "list the configurations"],
-        "scaled(None)": ["kernels/1.py:20:", "cannot run while it is built"],
-        "scaled.get_kernel_source()": ["kernels/2.py:20:", "has no get_kernel_source while it is built"],
+        "scaled(None)": ["kernels/1.py:21:", "cannot run while it is built"],
+        "scaled.get_kernel_source()": ["kernels/2.py:21:", "has no get_kernel_source while it is built"],
         "import einops": ["No module named 'einops'", "compiler-python"],
         "odd = tilelang.compile(scaled.prim_func, target='hip')": ['"odd" names a target'],
     }

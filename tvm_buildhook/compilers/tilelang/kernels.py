@@ -74,7 +74,7 @@ class Configured:
         self._kind, self._arch = target.split()[0], re.search(r"sm_\d+", target)
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
-        raise BuildError(
+        raise RuntimeError(
             "a kernel cannot run while it is built: "
             'call it under `if __name__ == "__main__":`, and export it with `.compile(...)`'
         )
