@@ -19,6 +19,9 @@ class Profile:
     name: str
     operations: Size | None  # of arithmetic in a call, in terms of its arguments, if they can be counted
     as_written: str | None  # a digest of the kernel, unless the unit has a schedule of ours
+    scatters: bool = False  # it overwrites parts of a tensor, so that equal indices would race
+    has_narrow_sums: bool = False  # it accumulates in 16 bits
+    has_assertions: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class Variant:
     units: tuple[Unit, ...]
     program: Program | None = None  # a model's. A kernel has one unit, which gets the arguments as they are.
     is_optional: bool = False  # if it does not compile, the entry goes without it
+
+    @property
+    def profile(self) -> Profile | None:
+        """Give a kernel's."""
+        return None if self.program else self.units[0].profile
+
+    @property
+    def as_written(self) -> str | None:
+        return self.profile.as_written if self.profile else None
 
 
 @dataclass(frozen=True)
