@@ -59,7 +59,6 @@ def peak_flops() -> float:
 def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
     options, floats = onnxruntime.SessionOptions(), []
     options.intra_op_num_threads = int(os.environ["TVM_NUM_THREADS"])
-    peak = peak_flops() * options.intra_op_num_threads
     for stem, (name, inputs, operations) in (FLOAT_MODELS | OTHER_MODELS).items():
         if not re.search(pattern, stem):
             continue
@@ -75,6 +74,8 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
         row = Row(name, *in_turns(*samplers, 7), "s", "ONNX Runtime", 1.15)
         if operations:
             floats.append(row)
+            # A busy neighbour lowers the peak too, so it is measured beside each model.
+            peak = peak_flops() * options.intra_op_num_threads
             share = 2 * operations / row.middle[0] / peak
             row = dataclasses.replace(row, name=f"{name} ({share:.0%} of {peak / 1e9:.0f} GFLOP/s)")
         yield row

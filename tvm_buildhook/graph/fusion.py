@@ -37,7 +37,9 @@ class Group:
         # What comes before a contraction or a window is better the epilogue of the kernel before.
         if any(map(_rereads, readers)) and tensor not in self.scores:
             self.scores = self.scores or _scores(tensor)
-            if not (tensor.stays_with_reader or tensor in self.scores or _is_cheap_factor(tensor)):
+            is_padded = any(getattr(reader, "stays_with_reader", False) for reader in readers)
+            is_cheap = _is_cheap_factor(tensor) and not is_padded
+            if not (tensor.stays_with_reader or tensor in self.scores or is_cheap):
                 return False
         if tensor in self.scores:
             return True

@@ -264,6 +264,11 @@ def has_channels_last(x: Tensor) -> bool:
     return _reads_channels_last(x[(axes := new_axes(x.rank))], axes)
 
 
+def with_channels_last(x: Tensor) -> Tensor:
+    axes = new_axes(x.rank)
+    return x if has_channels_last(x) else _formula(x.shape, x[axes], axes, True)
+
+
 def _formula(
     shape: Shape, value: Expr, axes: tuple[Var, ...], channels_last: bool | None, **fields: Any
 ) -> Tensor:

@@ -17,7 +17,7 @@ from tvm import tirx
 from .. import extents
 from ..extents import Extent
 from ..record import current
-from ..tensors import Array, Tensor, Weight, reduce
+from ..tensors import Array, Tensor, Weight, reduce, with_channels_last
 from .layout import padded, transpose
 
 _RESULTS, _INPUTS = 4, 6
@@ -77,7 +77,9 @@ def convolve(x: Tensor, w: Any, before: Sequence[Extent], counts: Sequence[Exten
     batch, (filters, channels), (height, width) = x.shape[0], w.shape[:2], counts
     down, across = (extents.simplified(extents.ceil_divide(count, _RESULTS)) for count in counts)
     extended = (batch, channels, *(tiles * _RESULTS + 2 for tiles in (down, across)))
-    image = padded(x, [0, 0, *before], extended, tirx.const(0, x.dtype), stays_with_reader=True)
+    image = padded(
+        with_channels_last(x), [0, 0, *before], extended, tirx.const(0, x.dtype), stays_with_reader=True
+    )
     forth = Weight(of_inputs.shape, x.dtype, "winograd/inputs", lambda: of_inputs)
     back = Weight(of_products.shape, x.dtype, "winograd/products", lambda: of_products)
     weights = Weight(
