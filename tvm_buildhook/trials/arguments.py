@@ -66,7 +66,7 @@ def _integers(p: Parameter, shape: tuple[int, ...], style: Style, rng: Any, is_m
     if style.constant is not None:
         return np.full(shape, style.constant)
     if p.kind == "scalar":
-        return rng.integers(1, style.bound or 5)
+        return rng.integers(1, max(style.bound or 5, 2))
     limits, is_index = np.iinfo(p.dtype.name), p.dtype.name in ("int32", "int64")
     if style.is_wide and not is_index and (p.dtype.bits < 32 or style.bound is None or len(shape) > 1):
         return rng.integers(limits.min, limits.max, shape, p.dtype.name, endpoint=True)

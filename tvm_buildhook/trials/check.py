@@ -148,7 +148,7 @@ class _Trial:
                 advice = f"If it is not meant for such arguments, give it `sizes` or `inputs` in {FILE}."
                 yield self._failure("", sample, f"for {sample.label}: {refusal}", advice)
                 return
-        remarks = [next((sample.remark for sample in taken if sample.remark), "")]
+        remarks = [next((sample.remark for sample in taken if sample.remark and not sample.is_empty), "")]
         if left_out := [f"{s.label}: {why.brief}" for s, why in refused if not (s.is_empty and taken)]:
             remarks.append(f"{count(len(left_out), 'case')} could not be made, such as {left_out[0]}")
         if not (full := [s for s in taken if not s.is_empty] or taken * (not left_out)):

@@ -82,7 +82,7 @@ class Sampler:
         if not has_integers(self.maker.signature):
             return [Style()]
         shapes = sizes.tensor_shapes(self.maker.signature, values)
-        bounds = sorted({size for shape in shapes for size in shape if size > 1} or {2}, reverse=True)
+        bounds = sorted({size for shape in shapes for size in shape if size > 1} or {1}, reverse=True)
         if not self.is_guarded:
             return [Style(bound=bounds[-1], is_wide=is_wide)]
         if self.variant.profile and self.variant.profile.scatters:
@@ -119,6 +119,8 @@ class Sampler:
             sample = self._try(raised, styles[-1], given)
             yield replace(sample, remark=f"Sizes were raised, since {why}")
         if has_integers(self.maker.signature):
+            for style in (style for style in styles if style.is_wide and style.bound):
+                yield self._try(values, replace(style, is_wide=False), given)  # a byte may be an index too
             remark = f"Some cases have no integers but 0 and 1, since {why}"
             for style in (Style(bound=2), Style(constant=1), Style(constant=0)):
                 yield replace(self._try(values, style, given), remark=remark * (set(values.values()) != {1}))

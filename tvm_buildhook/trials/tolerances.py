@@ -16,9 +16,8 @@ from .arguments import Arguments
 from .own import Check
 from .sandbox import CallFailed
 
-_RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 4e-2}
+_RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
 _RTOL_OF_8_BITS = 0.25
-_MODEL_FACTOR = 10  # since its steps' errors add up
 _FEW = 32  # elements, which are too few to say what is typical
 
 
@@ -51,12 +50,12 @@ class Tolerance:
             return self.check.rtol
         dtypes = [x.dtype.name for x in arguments.values() if is_float(x) and x.itemsize > 1]
         rtol = max(_RTOL.get(name, _RTOL_OF_8_BITS) for name in (dtype, self.coarsest, *dtypes))
-        if self.variants[0].program and rtol <= _RTOL["float32"]:
-            rtol *= _MODEL_FACTOR
+        if self.variants[0].program:  # its steps' errors add up
+            rtol = min(rtol * (10 if rtol <= _RTOL["float32"] else 4), _RTOL_OF_8_BITS)
         # A long sum has an error of its own, at the precision of its accumulator.
         terms = max((size for x in arguments.values() for size in getattr(x, "shape", ())), default=1)
         if any(variant.profile and variant.profile.has_narrow_sums for variant in self.variants):
-            return max(rtol, min(rtol * math.sqrt(terms) / 6, _RTOL_OF_8_BITS))
+            return max(rtol, min(rtol * math.sqrt(terms) / 3, _RTOL_OF_8_BITS))
         return max(rtol, min(rtol, _RTOL["float32"]) * math.sqrt(terms) / 100)
 
     def limits(self, cases: Sequence[tuple[Arguments, Arguments]]) -> Iterator[Arguments]:
