@@ -23,6 +23,17 @@ def test_bench(tmp_path):
         assert record["gflop_per_s"] == pytest.approx(record["flops"] / record["seconds"] / 1e9)
 
 
+# MetaSchedule by itself takes no scalar, and cannot tile a product whose consumer needs a later stage.
+SCALED = MATMUL.replace(
+    "matmul = te.create_prim_func([_a, _b, topi.matmul(_a, _b)])",
+    """\
+_by, _product = te.var("by", "float32"), topi.matmul(_a, _b)
+_sums = topi.sum(_a, 1)
+_out = te.compute(_product.shape, lambda i, j: _product[i, j] / _sums[i] * _by)
+matmul = te.create_prim_func([_a, _b, _by, _out])""",
+)
+
+
 def tune(root, gain):
     """Tune as if a schedule had to take less than that many times the default's time."""
     code = f"""
@@ -36,7 +47,7 @@ sys.exit(main(["tune", "matmul", "--size=n=8", "--minutes=0.01"]))
 
 
 def test_a_kept_schedule_recompiles_one_kernel(tmp_path, install):
-    project = Project.make(tmp_path, {"kernels/add.py": ADD, "kernels/matmul.py": MATMUL})
+    project = Project.make(tmp_path, {"kernels/add.py": ADD, "kernels/matmul.py": SCALED})
     project.wheel()
     assert "matmul on cpu for n=8: kept a schedule" in tune(tmp_path, 1e9)
     assert 'tuning-database = "tuning"' in (tmp_path / "pyproject.toml").read_text()
@@ -48,7 +59,7 @@ def test_a_kept_schedule_recompiles_one_kernel(tmp_path, install):
         from demo import ops
 
         for n in (8, 9):
-            assert (ops.matmul(np.ones((n, 16), "float32"), np.ones((16, 16), "float32")) == 16).all()
+            assert (ops.matmul(np.ones((n, 16), "float32"), np.ones((16, 16), "float32"), 5.0) == 5).all()
     """)
 
 

@@ -47,6 +47,7 @@ def unscheduled(device):
     with raises(IndexError, "next_doubled()", "'doubled'" if device == "cpu" else "'x'", "index is 3"):
         call(ops.next_doubled, x)
     assert call(ops.masked, np.array([2, -5, 1]), x).tolist() == [2, 0, 1]
+    assert (call(ops.blur, np.ones((4, 5, 3), "float32"), x) == 9).all()
     assert np.allclose(call(ops.softmax, rows).sum(1), 1)
 
 

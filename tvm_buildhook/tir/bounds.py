@@ -36,6 +36,7 @@ from .ir import (
     substitute,
     uses,
 )
+from .meaning.opaque import opaque
 from .passes import map_functions
 from .styles import starts_threads
 
@@ -89,7 +90,9 @@ class _Doubt:
 
     @property
     def holds(self) -> Expr:
-        return tirx.And(self.index >= 0, self.index < self.size)
+        # In sight, TVM would solve it for the loops' variables, and may divide by zero as it does.
+        index = opaque(self.index)
+        return tirx.And(index >= 0, index < self.size)
 
 
 def _all(conditions: Sequence[Expr]) -> Expr:

@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 import tvm
+from tvm import tirx
 from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
@@ -32,6 +33,7 @@ from ..plan.entries import Entry, Outcome, Unit, Variant
 from ..plan.request import Request
 from ..schedule import tuned
 from ..schedule.tuned import FILES, Database
+from ..tir.ir import dtype, substitute
 from ..tir.shapes import Shapes, with_shapes
 from ..tir.styles import Style
 from ..util.errors import BuildError, Failures
@@ -41,6 +43,15 @@ from .contest import Build
 
 _BATCH = 16  # candidates, between two lessons for the cost model
 _FAILED = 1e10  # as MetaSchedule writes it
+
+
+def _without_scalars(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """MetaSchedule takes only tensors. What it finds is replayed on the kernel itself."""
+    values = {
+        param: tirx.const(3).astype(dtype(param)) for param in func.params if not tirx.is_buffer_var(param)
+    }
+    tensors = list(filter(tirx.is_buffer_var, func.params))
+    return tirx.PrimFunc(tensors, substitute(func.body, values)).with_attr(dict(func.attrs))
 
 
 class Search:
@@ -106,25 +117,40 @@ class Search:
             build.append((variant, code))
         return build
 
-    def _begin(self) -> None:
-        # The context imports every tensor intrinsic, which takes most of a minute. These rules use none.
-        name, kind = "tvm.s_tir.tensor_intrin", self._task.level.backend.search_rules
-        rules = ms.ScheduleRule.create(kind), ms.Postproc.create(kind), ms.Mutator.create(kind)
-        space = ms.space_generator.PostOrderApply(None, *rules)
+    def _new_context(self, rules: Sequence[Any]) -> Any:
+        kind = self._task.level.backend.search_rules
+        space = ms.space_generator.PostOrderApply(
+            None, rules, ms.Postproc.create(kind), ms.Mutator.create(kind)
+        )
         strategy = ms.search_strategy.EvolutionarySearch(
             population_size=64, init_min_unmeasured=_BATCH, genetic_num_iters=3
         )
+        # The context imports every tensor intrinsic, which takes most of a minute. These rules use none.
+        name = "tvm.s_tir.tensor_intrin"
         stand_in = sys.modules.setdefault(name, ModuleType(name))
         try:
-            context = ms.TuneContext(
-                self._module, target=self._target, space_generator=space, search_strategy=strategy,
+            return ms.TuneContext(
+                self._searched, target=self._target, space_generator=space, search_strategy=strategy,
                 num_threads=self._jobs, logger=logging.getLogger(__name__),
             )  # fmt: skip
         finally:
             if not hasattr(stand_in, "__file__"):
                 del sys.modules[name]
+
+    def _begin(self) -> None:
+        backend, tiling = self._task.level.backend, ms.schedule_rule.MultiLevelTiling
+        rules = list(ms.ScheduleRule.create(backend.search_rules))
+        self._searched = tvm.IRModule({"main": _without_scalars(self._module["main"])})
+        context = self._new_context(rules)
+        try:
+            context.generate_design_space()
+        except tvm.s_tir.ScheduleError:
+            # TVM's tiling takes a product's consumer along, even one that needs a later stage too.
+            (at,) = (at for at, rule in enumerate(rules) if isinstance(rule, tiling))
+            rules[at : at + 1] = [] if backend.is_gpu else [tiling("SSRSRS", max_innermost_factor=64)]
+            context = self._new_context(rules)
         self._memory = ms.database.MemoryDatabase()
-        self._workload = self._memory.commit_workload(self._module)
+        self._workload = self._memory.commit_workload(self._searched)
         self._model = ms.cost_model.XGBModel(num_warmup_samples=_BATCH, num_tuning_cores=self._jobs)
         context.pre_tuning(1 << 30, _BATCH, database=self._memory, cost_model=self._model)
         self._context = context
@@ -177,8 +203,9 @@ class Search:
             line for at, line in enumerate(records, 1) if f"{files[1]}:{at}" not in {r.origin for r in old}
         ]
         if number is not None:
+            workload = self._memory.commit_workload(self._module)
             position = next(iter(database.workloads_of(self._module["main"])), len(database.workloads))
-            workloads += [json.dumps(self._workload.as_json())] * (position == len(database.workloads))
+            workloads += [json.dumps(workload.as_json())] * (position == len(database.workloads))
             records.append(json.dumps([position, self._record(self._proposed[number], seconds).as_json()]))
         for file, lines in zip(files, (workloads, records), strict=True):
             write_text(file, "".join(f"{line}\n" for line in lines))

@@ -25,6 +25,7 @@ from .sandbox import CallFailed
 EXTRAS = [Extra("tune", "tune", package, "") for package in ("xgboost", "psutil", "cloudpickle")]
 _FOLDER = "tuning"  # for a module that names none
 _LEAST_SECONDS = 20  # that are worth starting a search with
+_GRACE_SECONDS = 300  # past its time, after which a step of the search is taken to hang
 _LEAST_SHARE = 0.05  # of a model's time, for one of its kernels to be tuned
 
 _search: Any = None  # in its sandbox
@@ -114,6 +115,7 @@ class Tuner:
     def _tune(self, job: Job, end: float) -> str:
         project, module = self._project, job.subject.config
         project.progress.status(f"tuning {job.label}: timing the default")
+        self._searcher.seconds = end - time.monotonic() + _GRACE_SECONDS
         if self._opened is not job.subject:
             self._searcher.close()  # a module's sources get a process to themselves
             threads = project.sandbox.call(find_devices, file_of(job.subject.built))["threads"]

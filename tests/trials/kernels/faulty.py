@@ -18,6 +18,20 @@ next_doubled = te.create_prim_func([_x, te.compute((_n,), lambda i: _doubled[i +
 
 _lookup = te.compute((_n,), lambda i: tirx.if_then_else(_ids[i] >= 0, _x[_ids[i]], 0.0), "out")
 masked = te.create_prim_func([_ids, _x, _lookup])
+
+_h, _w = te.var("h", "int64"), te.var("w", "int64")
+_image, _t, _u = te.placeholder((_h, _w, 3), "float32", "image"), *(te.reduce_axis((0, _k), c) for c in "tu")
+_taps = te.placeholder((_k,), "float32", "taps")
+_across = te.compute(
+    _image.shape,
+    lambda y, x, c: te.sum(_image[y, te.min(te.max(x + _t - _k // 2, 0), _w - 1), c] * _taps[_t], _t),
+)
+_down = te.compute(
+    _image.shape,
+    lambda y, x, c: te.sum(_across[te.min(te.max(y + _u - _k // 2, 0), _h - 1), x, c] * _taps[_u], _u),
+)
+blur = te.create_prim_func([_image, _taps, _down])
+
 softmax = te.create_prim_func([_rows, topi.nn.softmax(_rows)])
 
 
