@@ -254,6 +254,35 @@ class Graph:
             x,
         )
 
+    def step_stretch(self, x):
+        """Neighbours read one element, and take it or its complement in turns."""
+        if x.dtype in INTEGERS:
+            share = self.random.choice([2, 4])
+
+            def formula(i, j):
+                return tirx.if_then_else(j % 2 == 0, x.tensor[i, j // share], ~x.tensor[i, j // share])
+
+            def function(a):
+                j = np.arange(a.shape[1])
+                return np.where(j % 2 == 0, a[:, j // share], ~a[:, j // share])
+
+            self.stage(f"stretch {share}", x.axes, formula, function, x)
+
+    def step_window(self, x):
+        """The sum of three neighbours, with ones beyond the edges."""
+        if x.dtype != "bool":
+            x, size, k = self.summand(x), self.sizes[x.axes[1]], te.reduce_axis((0, 3), "k")
+
+            def formula(i, j):
+                is_inside = tirx.all(j + k >= 1, j + k - 1 < size)
+                return te.sum(tirx.if_then_else(is_inside, x.tensor[i, j + k - 1], tirx.const(1, x.dtype)), k)
+
+            def function(a):
+                padded = np.pad(a, ((0, 0), (1, 1)), constant_values=1)
+                return padded[:, :-2] + a + padded[:, 2:]
+
+            self.stage("window", x.axes, formula, function, x)
+
     def reduction(self, x, text, make, function):
         axis = self.random.randrange(2)
         axes = f"1{x.axes[1]}" if axis == 0 else f"{x.axes[0]}1"

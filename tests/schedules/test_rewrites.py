@@ -53,6 +53,60 @@ def test_attention_keeps_a_block_of_its_scores():
     check(func, [{"n": 201, "m": 203}, {"n": 1, "m": 50}, {"n": 97, "m": 1}, {"n": 0, "m": 3}])
 
 
+def test_attention_may_have_its_heads_after_its_tokens():
+    def by_tokens(q, keys, values):
+        c, j = te.reduce_axis((0, 16)), te.reduce_axis((0, keys.shape[0]))
+        shape = q.shape[1], q.shape[0], keys.shape[0]
+        p = topi.nn.softmax(te.compute(shape, lambda h, i, j: te.sum(q[i, h, c] * keys[j, h // 2, c], c)))
+        return te.compute(q.shape, lambda i, h, c: te.sum(p[h, i, j] * values[j, h // 2, c], j))
+
+    assert sum(allocations(kernel(by_tokens, [(4096, 4, 16), (4096, 2, 16), (4096, 2, 16)]))) * 4 < 8 << 20
+    check(kernel(by_tokens, [(n, 4, 16), (m, 2, 16), (m, 2, 16)]), [{"n": 201, "m": 67}, {"n": 1, "m": 9}])
+
+
+@pytest.mark.parametrize(
+    ("stride", "gap", "is_copied"), [(1, 1, True), (2, 1, True), (4, 1, False), (2, 2, False)]
+)
+@pytest.mark.parametrize("choice", [tirx.if_then_else, tirx.Select])
+def test_a_window_that_tests_its_bounds_gets_a_padded_copy(choice, stride, gap, is_copied):
+    def convolve(x, w):
+        r = te.reduce_axis((0, 3))
+
+        def element(c, i):
+            at = i * stride + r * gap - 1
+            return te.sum(choice(tirx.all(at >= 0, at < m), x[c, at], -1.0) * w[c, r], r)
+
+        return te.compute((5, (m + stride - 1) // stride), element)
+
+    func = kernel(convolve, [(5, m), (5, 3)])
+    assert ("padded" in script(func)) == is_copied
+    check(func, [{"m": 0}, {"m": 1}, {"m": 203}])
+
+
+def test_a_test_that_another_one_guards_stays_in_the_window():
+    def convolve(x, w):
+        r = te.reduce_axis((0, 3))
+
+        def element(i):
+            return te.sum(
+                tirx.if_then_else(i + r < m, tirx.if_then_else(i + r > 0, x[i + r - 1], 0.0) * w[r], 0.0), r
+            )
+
+        return te.compute((m,), element)
+
+    assert "padded" not in script(kernel(convolve, [(m,), (3,)]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_columns_are_summed_a_few_rows_at_a_time(dtype):
+    func = kernel(lambda x, w: topi.matmul(x, w) + 1, [(2, k), (k, m)], dtype)
+    assert 512 in allocations(func)
+    compiled = build(func)
+    for terms, columns in ((301, 1301), (0, 5), (7, 512), (9, 0)):
+        x, w, found = run(compiled, arguments(func, {"k": terms, "m": columns}))
+        np.testing.assert_allclose(found, x @ w + 1, atol=1e-3)
+
+
 @pytest.mark.parametrize("keeps", [lambda i, j: j <= i - 9, lambda i, j: j < 150 - 2 * i, lambda i, j: j > i])
 def test_sums_that_a_mask_drops_may_be_skipped(keeps):
     def masked(a, b):
@@ -130,6 +184,28 @@ def test_weights_are_dequantized_inside_the_product(spelling, rows):
     arrays = arguments(func)
     arrays[1] = np.random.default_rng(0).integers(0, 2**32, (1000, 32), "uint32")
     np.testing.assert_allclose(run(build(func), arrays)[-1], run(build_as_written(func), arrays)[-1], 0, 2e-3)
+
+
+BYTES = {
+    "shift": lambda byte, k: (byte >> (k % 2 * 4).astype("uint8")) & 15,
+    "choice": lambda byte, k: tirx.if_then_else(k % 2 == 0, byte & 15, byte >> 4),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("spelling", BYTES)
+def test_two_weights_to_a_byte_are_read_as_a_vector(spelling, rows):
+    x, w = te.placeholder((rows, 2 * k), "float32"), te.placeholder((m, k), "uint8")
+    dense = te.compute((m, 2 * k), lambda j, k: BYTES[spelling](w[j, k // 2], k).astype("float32"))
+    term = te.reduce_axis((0, 2 * k))
+    func = te.create_prim_func(
+        [x, w, te.compute((rows, m), lambda i, j: te.sum(x[i, term] * dense[j, term], term))]
+    )
+
+    assert "Shuffle" in script(func)
+    arrays = arguments(func, {"m": 70, "k": 531})
+    arrays[1] = np.random.default_rng(0).integers(0, 256, (70, 531), "uint8")
+    np.testing.assert_allclose(run(build(func), arrays)[-1], run(build_as_written(func), arrays)[-1], 0, 2e-2)
 
 
 def by_fields(dot, sums, left, right):

@@ -10,6 +10,7 @@ from tvm import ir, s_tir, sym, tirx
 
 from ..tir.forms import MAX_NODES
 from ..tir.ir import (
+    DIVISIONS,
     Buffer,
     Expr,
     Load,
@@ -21,6 +22,7 @@ from ..tir.ir import (
     is_pure,
     loads,
     nodes,
+    operator,
     rewrite,
     same,
     substitute,
@@ -278,7 +280,7 @@ def _assignments(body: Stmt, values: dict[Var, Expr], index: str) -> list[tuple[
             if not is_pure(pair):
                 return None
             output, value = rewrite(
-                rewrite(pair, (tirx.RShift, tirx.BitwiseAnd), _as_division),
+                rewrite(rewrite(pair, ir.Call, _as_select), (tirx.RShift, tirx.BitwiseAnd), _as_division),
                 ir.TensorLoad,
                 lambda load: tirx.BufferLoad(load.source, [widen(i, index) for i in load.indices]),
             )
@@ -286,6 +288,16 @@ def _assignments(body: Stmt, values: dict[Var, Expr], index: str) -> list[tuple[
         else:
             return None
     return found
+
+
+def _as_select(call: Expr) -> Expr:
+    """A choice between two fields of one element guards nothing, so a vector may compute both sides."""
+    if operator(call) != "if_then_else":
+        return call
+    _, then, otherwise = call.args
+    may_fail = any(not constant(node.b) for node in nodes([then, otherwise], DIVISIONS))
+    is_plain = loads(then) and not may_fail and not nodes([then, otherwise], (ir.Call, tirx.Select))
+    return tirx.Select(*call.args) if is_plain and same(loads(then), loads(otherwise)) else call
 
 
 def _as_division(node: Expr) -> Expr:

@@ -5,6 +5,7 @@ every element of a tile whose extent is dynamic. So the loops are written anew i
 
     argmax       splits an argmax into two plain reductions
     stages       reads each block as a formula over its axes, and sets aside what is not one
+    padding      takes a sliding window's test of its bounds out of the sum
     fusion       inlines formulas, gives reductions their epilogues, and groups what can run row by row
     zero_points  takes them out of products of 8-bit integers
     blocks       groups the steps of attention
@@ -15,7 +16,7 @@ every element of a tile whose extent is dynamic. So the loops are written anew i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tvm import s_tir, tirx
@@ -24,7 +25,7 @@ from ...tir.data import data_variables
 from ...tir.ir import Buffer, Stmt, among, seq
 from .. import STRICT_MATH, Scheduler, stages
 from ..stages import Rows, Stage, Verbatim
-from . import argmax, blocks, contractions, dots, fusion, matmul, nests, zero_points
+from . import argmax, blocks, contractions, dots, fusion, matmul, nests, padding, zero_points
 from .loops import Writer
 from .machine import Dot, Machine
 
@@ -69,10 +70,20 @@ def _allowed(machine: Machine, func: tirx.PrimFunc) -> Machine:
 def _rewritten(func: tirx.PrimFunc, machine: Machine) -> stages.Program | None:
     if (program := stages.read(argmax.split_all(func), machine.index, takes_shifts=True)) is None:
         return None
+    program = _split(program, padding.take_out)
     steps = fusion.inline(program.steps, program.temporaries, machine)
     steps = fusion.add_epilogues(steps, program.temporaries, machine)
-    steps, sums = zero_points.take_out(steps, machine)
-    return replace(program, steps=tuple(steps), temporaries=(*program.temporaries, *sums))
+    return _split(replace(program, steps=tuple(steps)), lambda stage: zero_points.take_out(stage, machine))
+
+
+def _split(program: stages.Program, split: Callable[[Stage], list[Stage]]) -> stages.Program:
+    """Put several stages in the place of each. All but the last fill new temporaries."""
+    steps, temporaries = list[Stage | Verbatim](), list(program.temporaries)
+    for step in program.steps:
+        parts = split(step) if isinstance(step, Stage) else []
+        steps += parts or [step]
+        temporaries += [part.buffer for part in parts[:-1]]
+    return replace(program, steps=tuple(steps), temporaries=tuple(temporaries))
 
 
 def _write_all(

@@ -5,12 +5,27 @@ Only one block's scores are ever in memory. Each row is still computed whole, so
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
-from ...tir.ir import Buffer, Expr, Load, Stmt, among, dtype, nodes, operator, rewrite, seq, substitute
+from ...tir.ir import (
+    Buffer,
+    Expr,
+    Load,
+    Stmt,
+    among,
+    constant,
+    dtype,
+    loads,
+    nodes,
+    operator,
+    rewrite,
+    seq,
+    substitute,
+)
 from ..stages import Axis, Rows, Stage, Verbatim, touches
 from . import contractions, fusion, threads
 from .loops import Span, Writer, parts
@@ -34,13 +49,13 @@ def group(
         if not members:
             grouped.append(rest.pop(0))
             continue
-        end = rest.index(members[-1]) + 1
+        end = rest.index(list(members)[-1]) + 1
         others = [step for step in steps if step not in members]
         written = [stage.buffer for stage in members if among(stage.buffer, temporaries)]
         private = [buffer for buffer in written if not any(touches(step, buffer) for step in others)]
         grouped += [
             *(step for step in rest[:end] if step not in members),
-            Blocks(members, depth, tuple(private)),
+            Blocks(tuple(members.values()), depth, tuple(private)),
         ]
         rest = rest[end:]
     return grouped
@@ -48,32 +63,42 @@ def group(
 
 def _members(
     steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine
-) -> tuple[tuple[Stage, ...], int]:
-    """Give the stages from the first to a second contraction. Those that it skips can go before them."""
+) -> tuple[dict[Stage, Stage], int]:
+    """Give the stages from the first to a second contraction, and each with the shared axes first.
+
+    Those that it skips can go before them.
+    """
     first = isinstance(steps[0], Stage) and contractions.match(steps[0], machine)
     if not first:
-        return (), 0
-    members, depth = [first.stage], len(first.stage.axes) - len(first.columns)
+        return {}, 0
+    shared = [*first.batch, *sorted(first.rows, key=lambda axis: constant(axis.extent) or math.inf)]
+    members, last, depth = {first.stage: _led_by(first.stage, shared)}, first.stage, len(shared)
     for step in steps[1:]:
-        if not isinstance(step, Stage) or not among(members[-1].buffer, temporaries):
+        if not isinstance(step, Stage) or not among(last.buffer, temporaries):
             break
         if any(touches(member, step.buffer) for member in members):
             break
-        if not any(touches(step, member.buffer) for member in members):
-            if among(step.buffer, temporaries):
-                continue
+        sources = [(load, own) for own in members.values() for load in loads(step.formulas, own.buffer)]
+        if not any(touches(step, member.buffer) for member in members) and among(step.buffer, temporaries):
+            continue
+        if not sources:
             break
-        members.append(step)
-        if len(step.axes) < depth or not all(fusion.shares_axis(members, axis) for axis in range(depth)):
+        (load, source), last = sources[0], step
+        subscripts = [load.indices[source.dimension(axis)] for axis in source.axes[:depth]]
+        shared = [axis for subscript in subscripts for axis in step.axes if axis.var.same_as(subscript)]
+        members[step] = _led_by(step, shared)
+        led = list(members.values())
+        if len(set(shared)) < depth or not all(fusion.shares_axis(led, axis) for axis in range(depth)):
             break
         if second := contractions.match(step, machine):
             # Layers of a network also follow each other, but each block would read all their weights again.
-            has_softmax = any(
-                operator(call) == "exp" for call in nodes([m.formulas for m in members], ir.Call)
-            )
-            is_by_rows = all(each.stage.axes[depth - 1] in each.rows for each in (first, second))
-            return (tuple(members), depth) if has_softmax and is_by_rows else ((), 0)
-    return (), 0
+            has_softmax = any(operator(call) == "exp" for call in nodes([m.formulas for m in led], ir.Call))
+            return (members, depth) if has_softmax and shared[-1] in second.rows else ({}, 0)
+    return {}, 0
+
+
+def _led_by(stage: Stage, axes: Sequence[Axis]) -> Stage:
+    return replace(stage, axes=(*axes, *(axis for axis in stage.axes if axis not in axes)))
 
 
 def write(

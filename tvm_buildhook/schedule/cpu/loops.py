@@ -7,10 +7,26 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tvm import ir, tirx
+from tvm import ir, sym, tirx
 
 from ...tir.data import INDEX_CELL
-from ...tir.ir import Buffer, Expr, Load, Stmt, Var, constant, product, rewrite, seq, substitute, widen
+from ...tir.ir import (
+    Buffer,
+    Expr,
+    Load,
+    Stmt,
+    Var,
+    constant,
+    dtype,
+    nodes,
+    operator,
+    product,
+    rewrite,
+    seq,
+    substitute,
+    uses,
+    widen,
+)
 from . import elementary
 from .machine import Machine
 
@@ -100,9 +116,37 @@ class Writer:
 
     def vector(self, width: int, body: Callable[[Expr], Stmt], most: int | None = None) -> Stmt:
         """One vector, or several if it may have only `most` lanes."""
-        if most is None or width <= most:
+        if most is None or width == 1:
             return self.loop(width, body, "vectorized")
-        return seq(*(self.vector(most, lambda i, at=at: body(i + at)) for at in range(0, width, most)))  # type: ignore[misc]
+        if width > most:
+            starts = range(0, width, most)
+            return seq(*(self.vector(most, lambda i, at=at: body(i + at), most) for at in starts))  # type: ignore[misc]
+        head: list[Stmt] = []
+        loop = self.loop(width, lambda i: self._spread(body(i), i, width, head), "vectorized")
+        return seq(*head, loop)
+
+    def _spread(self, stmt: Stmt, lane: Var, width: int, head: list[Stmt]) -> Stmt:
+        """Read elements that several lanes share, as in `w[k // 2]`, with one load and a shuffle."""
+        is_guarded = any(operator(call) == "if_then_else" for call in nodes(stmt, ir.Call))
+        analyzer = sym.Analyzer()
+
+        def spread(load: Load) -> Load:
+            *outer, last = load.indices
+            if not isinstance(last, tirx.FloorDiv) or not uses(last, lane) or uses(outer, lane):
+                return load
+            share, start = constant(last.b) or 0, analyzer.simplify(last.a - lane)
+            if share not in (2, 4) or width <= share or uses(start, lane):
+                return load
+            if not analyzer.can_prove_equal(start % share, 0):
+                return load
+            run = tirx.BufferLoad(load.source, [*outer, self.ramp(start // share, width // share)])
+            # TVM takes no more lanes from a shuffle than go into it.
+            shuffled = tirx.Shuffle([run] * share, [tirx.const(i // share) for i in range(width)])
+            lanes = self.registers(width, dtype(load))
+            head.extend([tirx.AllocBuffer(lanes), tirx.BufferStore(lanes, shuffled, [self.ramp(0, width)])])
+            return lanes[lane]
+
+        return stmt if is_guarded else rewrite(stmt, ir.TensorLoad, spread)
 
     def ramp(self, start: Expr | int, lanes: int) -> Expr:
         """The subscript of a vector that is written out."""

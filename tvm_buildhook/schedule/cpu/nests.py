@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from ...tir.ir import (
     Var,
     access,
     among,
+    below,
     choose,
     constant,
     dtype,
@@ -25,6 +27,7 @@ from ...tir.ir import (
     same,
     seq,
     substitute,
+    uses,
 )
 from ..stages import Axis, Rows, Stage
 from . import elementary, loops, pieces, threads, vectors
@@ -35,6 +38,7 @@ _CHAINS = 4
 # The side of the squares in which a transposition is done, so that it uses whole cache lines.
 _SQUARE = 16
 _PARTS = 64
+_LAYER, _LAYER_BYTES = 8, 2048  # rows of a matrix that are read side by side, and how much of each
 _LONG_COPY = 1024  # bytes, from which the C library is quicker than a loop
 
 
@@ -46,7 +50,7 @@ def alone(writer: Writer, stage: Stage) -> Stmt:
         return choose(is_long, lambda: _in_parts(writer, stage), lambda: _fold(writer, stage, {}))
     granules = [1] * len(stage.axes)
     if stage.axes and not vectors.along_reduction(stage, writer.machine):
-        granules[-1] = _CHAINS * writer.machine.vector_bytes // 4
+        granules[-1] = _layer_width(stage) or _CHAINS * writer.machine.vector_bytes // 4
     if (across := _transposed_axis(stage, stage.axes)) is not None:
         granules[across] = _SQUARE
     return threads.share(
@@ -161,13 +165,60 @@ def box(writer: Writer, stage: Stage, fixed: Point, spans: Sequence[Span]) -> St
     return writer.nest([writer.whole(count) for count in counts], square)
 
 
+def _layer_width(stage: Stage) -> int | None:
+    """How many results to keep in memory, if each one's terms lie far apart, as in a matrix's column."""
+    last = stage.axes[-1]
+    if len(stage.reduced) != 1 or below(stage.reduced[0].extent, 8 * _LAYER) or below(last.extent, 512):
+        return None
+    matrices = [load for load in stage.inputs if uses(load, last.var) and uses(load, stage.reduced[0].var)]
+    is_in_panels = any(uses(load.indices[:-1], last.var) for load in matrices)
+    if not matrices or is_in_panels or not vectors.is_contiguous(matrices, last.var):
+        return None
+    return min(_LAYER_BYTES // min(itemsize(dtype(load)) for load in matrices), 1024)
+
+
+def _in_layers(writer: Writer, point: Point, stage: Stage, span: Span, width: int) -> Stmt:
+    """A few terms at a time for a long run of results, so that memory is read along its rows."""
+    last, (terms,) = stage.axes[-1], stage.reduced
+    sums = writer.scratch(writer.index(width), dtype(stage.total), "sums")
+
+    def run(number: Expr) -> Stmt:
+        head: list[Stmt] = []
+        start, length = writer.part(number, width, span[1], head)
+        start = span[0] + start
+        total = sums.buffer[last.var - start]
+        update, result = with_total(stage, [stage.value, stage.result], total)
+
+        def layer(number: Expr) -> Stmt:
+            stmts: list[Stmt] = []
+            first, count = writer.part(number, _LAYER, terms.extent, stmts)
+            value = substitute(update, {terms.var: first + terms.var})
+            return seq(*stmts, line(Stage((last,), (Axis(terms.var, count),), total, value, total)))
+
+        def line(part: Stage) -> Stmt:
+            return _strips(writer, point, part, (start, length))
+
+        return seq(
+            *head,
+            line(Stage((last,), (), total, stage.init, None)),
+            writer.loop(loops.parts(terms.extent, _LAYER), layer),
+            line(Stage((last,), (), stage.output, result, None)),
+        )
+
+    return seq(sums.acquire, writer.loop(loops.parts(span[1], width), run), sums.release)
+
+
+def _strips(writer: Writer, point: Point, stage: Stage, span: Span) -> Stmt:
+    last = stage.axes[-1].var
+    widths = _widths(writer, stage, last, span[1])
+    return writer.strips(span, widths, lambda at, n: _strip(writer, stage, {**point, last: at}, last, n))
+
+
 def _line(writer: Writer, point: Point, stage: Stage, span: Span) -> Stmt:
     last, value = stage.axes[-1].var, stage.value
-
-    def strips() -> Stmt:
-        widths = _widths(writer, stage, last, span[1])
-        return writer.strips(span, widths, lambda at, n: _strip(writer, stage, {**point, last: at}, last, n))
-
+    if not writer.machine.is_dsp and (width := _layer_width(stage)):
+        return _in_layers(writer, point, stage, span, width)
+    strips = functools.partial(_strips, writer, point, stage, span)
     is_copy = isinstance(value, ir.TensorLoad) and not stage.reduced and not writer.machine.is_dsp
     if not is_copy or any(access(load, last) is not Access.CONTIGUOUS for load in (value, stage.output)):
         return strips()

@@ -88,7 +88,8 @@ def period(formulas: Sequence[Expr], var: Var) -> int | None:
     """
     subscripts = [load.indices for load in loads(formulas)]
     divisors = [node.b.value for node in nodes(subscripts, DIVISIONS) if _is_periodic(node, var)]
-    return max(math.gcd(_LONGEST_PERIOD, *divisors), _SHORTEST_PERIOD) if divisors else None
+    long = [divisor for divisor in divisors if divisor not in (2, 4)]  # those get a shuffle
+    return max(math.gcd(_LONGEST_PERIOD, *long), _SHORTEST_PERIOD) if divisors else None
 
 
 def within_period(formulas: Any, var: Var) -> Any:
@@ -102,7 +103,7 @@ def within_period(formulas: Any, var: Var) -> Any:
     return rewrite(formulas, DIVISIONS, change)
 
 
-def is_contiguous(formula: Expr, var: Var) -> bool:
+def is_contiguous(formula: Expr | Sequence[Expr], var: Var) -> bool:
     """Whether vectors along `var` read whole runs of memory."""
     kinds = {access(load, var) for load in loads(within_period(formula, var))}
     return kinds <= {Access.CONTIGUOUS, Access.INVARIANT}
@@ -110,6 +111,8 @@ def is_contiguous(formula: Expr, var: Var) -> bool:
 
 def _guards_a_load(select: Expr) -> bool:
     """In scalar code TVM loads only on the chosen side, so kernels use `Select` to stay inside an array."""
+    if same(loads(select.true_value), loads(select.false_value)):
+        return False
     guarded = loads([select.true_value, select.false_value])
     if not loads(select.condition):
         return bool(guarded)

@@ -12,21 +12,12 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from ...tir.ir import Buffer, Expr, constant, dtype, substitute, uses
-from ..stages import Axis, Stage, Verbatim
+from ...tir.ir import Expr, constant, dtype, substitute, uses
+from ..stages import Axis, Stage
 from . import contractions
 from .machine import Machine
 
 _SHIFTS = {("int8", "uint8"): 128, ("uint8", "int8"): -128}
-
-
-def take_out(
-    steps: Sequence[Stage | Verbatim], machine: Machine
-) -> tuple[list[Stage | Verbatim], list[Buffer]]:
-    """Give the steps with those for the new sums, and those sums' buffers."""
-    groups = [_split(step, machine) if isinstance(step, Stage) else [step] for step in steps]
-    added = [step.buffer for group in groups for step in group[:-1] if isinstance(step, Stage)]
-    return [step for group in groups for step in group], added
 
 
 def _byte_and_offset(factor: Expr, stage: Stage) -> tuple[Expr, Expr] | None:
@@ -37,7 +28,8 @@ def _byte_and_offset(factor: Expr, stage: Stage) -> tuple[Expr, Expr] | None:
     return (factor, offset) if is_byte and dtype(factor) == "int32" else None
 
 
-def _split(stage: Stage, machine: Machine) -> list[Stage | Verbatim]:
+def take_out(stage: Stage, machine: Machine) -> list[Stage]:
+    """Give the stage, after those for the new sums."""
     dots = [dot for dot in machine.dots if dot.left in ("int8", "uint8")]
     if not dots or not (found := contractions.match(stage, machine)):
         return [stage]
@@ -51,7 +43,7 @@ def _split(stage: Stage, machine: Machine) -> list[Stage | Verbatim]:
     ]
     of_a, of_b = min(shifts, key=lambda pair: sum(map(bool, pair)))
     a, p, b, q = a + of_a, p - of_a, b + of_b, q - of_b
-    sums, init = list[Stage | Verbatim](), stage.init
+    sums, init = list[Stage](), stage.init
     for offset, other, skipped in ((p, found.right, found.rows), (q, a, found.columns)):
         if constant(offset) != 0:
             axes = [axis for axis in stage.axes if axis not in skipped]
