@@ -17,7 +17,7 @@ SUITES = (
     "calls",
     "operators",
     "unscheduled",
-    "kernels",
+    "layers",
     "models",
     "inference",
     "embed",

@@ -2,9 +2,9 @@
 
 TORCH_PYTHON names a Python that has PyTorch and apache-tvm-ffi. For a GPU, build the wheel on any machine:
 
-    python benchmarks/kernels.py wheel FOLDER cuda vulkan
+    python benchmarks/layers.py wheel FOLDER cuda vulkan
 
-Install it where the GPU and PyTorch are, and there run `python benchmarks/kernels.py cuda`, or `vulkan`.
+Install it where the GPU and PyTorch are, and there run `python benchmarks/layers.py cuda`, or `vulkan`.
 """
 
 from __future__ import annotations
