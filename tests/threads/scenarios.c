@@ -259,6 +259,30 @@ static void signals(void) {
   CHECK(tbh_parallel_launch(check_mask, &work, 0) == 0 && work.tasks == 4);
 }
 
+/* The first piece lasts until all the others are done, so other threads must take the rest of its task. */
+static int hold_up(int id, TbhParallelEnv* env, void* closure) {
+  tbh_add_word(closure, 1);
+  while (id == 0 && tbh_load_word(closure) < (uint32_t)env->num_task) usleep(100);
+  return 0;
+}
+
+static int fail_late(int id, TbhParallelEnv* env, void* closure) {
+  (void)closure;
+  if (id != env->num_task - 2) return 0;
+  TVMFFIErrorSetRaisedFromCStr("ValueError", "the cause");
+  return -2;
+}
+
+static void pieces(void) {
+  for (int turn = 0; turn < 300; ++turn) {
+    uint32_t started = 0;
+    CHECK(launch_marks(turn, TBH_ANY_TASKS) == 16 && launch_exchange() == 4);
+    CHECK(tbh_parallel_launch(hold_up, &started, TBH_ANY_TASKS) == 0 && started == 16);
+    CHECK(tbh_parallel_launch(fail_late, NULL, TBH_ANY_TASKS) == -2);
+    expect_error("the cause");
+  }
+}
+
 static void resizing(void) {
   static const int sizes[] = {4, 2, 6, 1, 3, 3, 8, 2};
   for (int turn = 0; turn < 80; ++turn) {
@@ -282,6 +306,7 @@ int main(int argc, char** argv) {
   SCENARIO(nested);
   SCENARIO(errors);
   SCENARIO(many_callers);
+  SCENARIO(pieces);
   SCENARIO(resizing);
   SCENARIO(forks);
   SCENARIO(fork_in_launch);

@@ -17,6 +17,13 @@ def whose(threads: T.Buffer((12,), "uint64"), seen: T.Buffer((12,), "uint64")):
                 threads[i] = T.call_extern("uint64", "pthread_self")
         for i in T.parallel(12):
             seen[i] = threads[11 - i]
+
+
+@T.prim_func(s_tir=True)
+def uneven(threads: T.Buffer((8,), "uint64")):
+    for i in T.parallel(8):
+        T.call_extern("int32", "usleep", T.if_then_else(i == 0, 500_000, 0))
+        threads[i] = T.call_extern("uint64", "pthread_self")
 '''
 
 HELP = """
@@ -46,6 +53,16 @@ def test_uses_the_threads_asked_for(site, threads):
         assert threads_used() == ops.runtime.info()["threads"] == threads
 
     site.run(check, threads, env={"TVM_NUM_THREADS": threads})
+
+
+def test_the_rows_behind_a_slow_one_go_to_another_thread(site):
+    def check():
+        from pool import ops
+
+        first, *others = ops.uneven().numpy()
+        assert first not in others[:3]
+
+    site.run(check, env={"TVM_NUM_THREADS": 2})
 
 
 def test_set_num_threads(site):

@@ -36,6 +36,8 @@ def clean(ir: str, entry: str) -> str:
     # LLVM's strength reduction would work out each address that depends on such a quotient anew in every
     # turn of the innermost loop, for fear of a division by zero. It does not look behind a freeze.
     ir = _QUOTIENT.sub(r"  %quotient.\1 = \2\n  %\1 = freeze \3 %quotient.\1", ir)
+    if "@__TVMBackendParallelBarrier" not in ir:  # so its tasks need not run at the same time
+        ir = ir.replace("@__TVMBackendParallelLaunch", "@__TVMBackendParallelLoop")
     return _SLOT.sub(r"\1 = external hidden global ptr", ir.replace(f"@{DISGUISE}", "@llvm."))
 
 

@@ -15,6 +15,7 @@ static int init_once(void** handle, int (*init)(void** result)) { return TVMFFIH
   TBH_HIDDEN void (*const TBH_NAME(tbh_slot_##name))(void) = (void (*)(void))function
 
 SLOT(TVMBackendParallelLaunch, launch_tasks);
+SLOT(TVMBackendParallelLoop, launch_loop); /* for a unit with no barrier */
 SLOT(TVMBackendParallelBarrier, wait_for_tasks);
 SLOT(TVMBackendAllocWorkspace, allocate_workspace);
 SLOT(TVMBackendFreeWorkspace, free_workspace);

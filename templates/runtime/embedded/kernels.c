@@ -55,6 +55,10 @@ static int launch_tasks(Task task, void* closure, int num_tasks) {
   return tbh_parallel_launch(run_task_and_unwind, &call, num_tasks);
 }
 
+static int launch_loop(Task task, void* closure, int num_tasks) {
+  return launch_tasks(task, closure, num_tasks ? num_tasks : TBH_ANY_TASKS);
+}
+
 static int wait_for_tasks(int task_id, TbhParallelEnv* env) { return tbh_parallel_barrier(task_id, env); }
 
 /* Host code keeps what it gets for good. `context` is NULL for a unit with no device module. */

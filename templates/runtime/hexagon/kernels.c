@@ -173,6 +173,7 @@ static int give_workspace_back(int device_type, int device, void* data) {
   TBH_HIDDEN void (*const TBH_NAME(tbh_slot_##name))(void) = (void (*)(void))function
 
 SLOT(TVMBackendParallelLaunch, tbh_hexagon_parallel_launch);
+SLOT(TVMBackendParallelLoop, tbh_hexagon_parallel_launch);
 SLOT(TVMBackendParallelBarrier, tbh_hexagon_parallel_barrier);
 SLOT(TVMBackendAllocWorkspace, tbh_hexagon_take_workspace);
 SLOT(TVMBackendFreeWorkspace, give_workspace_back);

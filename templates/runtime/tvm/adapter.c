@@ -87,6 +87,8 @@ static int launch_tasks(Task task, void* closure, int num_tasks) {
   return CALL(int, (Task, void*, int), __TVMBackendParallelLaunch)(task, closure, num_tasks);
 }
 
+static int launch_loop(Task task, void* closure, int num_tasks) { return launch_tasks(task, closure, num_tasks); }
+
 static int wait_for_tasks(int task_id, void* env) {
   return CALL(int, (int, void*), __TVMBackendParallelBarrier)(task_id, env);
 }

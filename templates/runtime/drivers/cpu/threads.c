@@ -1,6 +1,9 @@
 /* One launch at a time owns the pool. It offers task i to worker i, runs task 0, and then takes back each
  * offer that is still open. So a slice of a loop tends to stay in one core's cache, yet no launch waits
- * for a worker that is asleep or has lost its CPU. Tasks never outnumber threads, so a barrier is safe.
+ * for a worker that is asleep or has lost its CPU. Those tasks never outnumber threads, so a barrier is safe.
+ *
+ * A loop with no barrier has each task cut into pieces. A thread that has done its own takes the others',
+ * which evens out slow cores and uneven rows.
  *
  * Workers never end, and the library is pinned, so dlclose and exit have nothing to wait for.
  */
@@ -12,9 +15,12 @@
 enum {
   TBH_POOL_MOST_THREADS = 1024,
   TBH_POOL_LINE = 128, /* what processors move between cores at once, at most */
-  /* A wait spins for some microseconds, yields for under a millisecond, and then sleeps. */
+  TBH_POOL_PIECES = 4,
+  /* A wait spins for some microseconds, yields for under a millisecond, and then sleeps. One within a
+   * launch yields for longer: its end is sure, and a virtual CPU can take milliseconds to wake. */
   TBH_POOL_SPINS = 256,
   TBH_POOL_YIELDS = 1000,
+  TBH_POOL_LAUNCH_YIELDS = 20000,
   TBH_POOL_OPEN = 1,   /* the low bit of an offer; the rest counts offers */
   TBH_POOL_BROKEN = 1, /* the low bit of the barrier's phase; the rest counts crossings */
 };
@@ -22,6 +28,7 @@ enum {
 /* Where threads sleep until a word changes. */
 typedef struct {
   _Alignas(TBH_POOL_LINE) uint32_t sleepers;
+  int yields;
   TbhMutex mutex;
   TbhCondition changed;
 } TbhGate;
@@ -30,6 +37,7 @@ typedef struct {
   _Alignas(TBH_POOL_LINE) TbhThread thread;
   struct TbhPool* pool;
   uint32_t offer;
+  uint32_t taken; /* pieces of its task, or more */
 } TbhWorker;
 
 typedef struct TbhPool {
@@ -38,11 +46,12 @@ typedef struct TbhPool {
   uint32_t busy;
   uint32_t started;   /* the highest task id that has a worker */
   uint32_t active;    /* the size at the last launch; workers beyond it are parked */
-  TbhWorker* workers; /* by task id; the first is not used */
+  TbhWorker* workers; /* by task id; the first has no thread */
 
   _Alignas(TBH_POOL_LINE) int (*task)(int task_id, TbhParallelEnv* env, void* closure);
   void* closure;
   TbhParallelEnv env;
+  int pieces;          /* of each task; `env` counts pieces */
   uint32_t unfinished; /* of the tasks on offer */
   uint32_t status;
   TVMFFIObjectHandle error;
@@ -58,7 +67,7 @@ typedef struct TbhPool {
 /* Gives the word's value once that is not `old`. */
 static uint32_t tbh_gate_await(TbhGate* gate, uint32_t* word, uint32_t old) {
   uint32_t value;
-  for (int turn = 0; turn < TBH_POOL_SPINS + TBH_POOL_YIELDS; ++turn) {
+  for (int turn = 0; turn < TBH_POOL_SPINS + gate->yields; ++turn) {
     if ((value = tbh_load_word(word)) != old) return value;
     if (turn < TBH_POOL_SPINS) {
       tbh_pause();
@@ -82,8 +91,21 @@ static void tbh_gate_notify(TbhGate* gate) {
   tbh_wake_all(&gate->changed);
 }
 
+static int tbh_pool_run_pieces(TbhPool* pool, int task_id) {
+  if (pool->pieces == 1) return pool->task(task_id, &pool->env, pool->closure);
+  for (int turn = 0, count = pool->env.num_task / pool->pieces; turn < count; ++turn) {
+    int owner = (task_id + turn) % count, piece;
+    uint32_t* taken = &pool->workers[owner].taken;
+    while ((int)tbh_load_word(taken) < pool->pieces && (piece = (int)tbh_add_word(taken, 1)) <= pool->pieces) {
+      int status = pool->task(owner * pool->pieces + piece - 1, &pool->env, pool->closure);
+      if (status != 0) return status;
+    }
+  }
+  return 0;
+}
+
 static void tbh_pool_run_task(TbhPool* pool, int task_id) {
-  int status = pool->task(task_id, &pool->env, pool->closure);
+  int status = tbh_pool_run_pieces(pool, task_id);
   if (status == 0) return;
   /* tvm-ffi keeps the raised error in this thread, where the caller would not find it. */
   TVMFFIObjectHandle error = NULL;
@@ -159,9 +181,10 @@ static TbhPool* tbh_pool_get(void) {
     if (pool && pool->forks == forks) return pool;
     TbhPool* fresh = (TbhPool*)tbh_aligned_alloc(TBH_POOL_LINE, sizeof(TbhPool));
     if (!fresh) return NULL;
-    static const TbhGate gate = {0, TBH_MUTEX_INIT, TBH_CONDITION_INIT};
+    static const TbhGate gate = {0, TBH_POOL_YIELDS, TBH_MUTEX_INIT, TBH_CONDITION_INIT};
     *fresh = (TbhPool){.forks = forks, .size = tbh_pool_wanted_size(), .work = gate, .parking = gate,
                        .progress = gate};
+    fresh->progress.yields = TBH_POOL_LAUNCH_YIELDS;
     if (!tbh_replace_pointer(&current, pool, fresh)) tbh_aligned_free(fresh);
   }
 }
@@ -179,7 +202,9 @@ TBH_INTERNAL int tbh_parallel_launch(int (*task)(int task_id, TbhParallelEnv* en
   /* Workers read these only after taking an offer, which orders the accesses. */
   pool->task = task;
   pool->closure = closure;
-  pool->env = (TbhParallelEnv){pool, count};
+  pool->pieces = num_tasks == TBH_ANY_TASKS && count > 1 ? TBH_POOL_PIECES : 1;
+  pool->env = (TbhParallelEnv){pool, count * pool->pieces};
+  for (int i = 0; i < count && pool->pieces > 1; ++i) pool->workers[i].taken = 0;
   pool->unfinished = (uint32_t)count - 1;
   for (int i = 1; i < count; ++i) tbh_add_word(&pool->workers[i].offer, TBH_POOL_OPEN);
   tbh_gate_notify(&pool->work);
