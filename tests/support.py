@@ -130,9 +130,11 @@ class Project:
         self.last = self.hook(hook, self.root / "dist", settings, **options)
         return self.root / "dist" / self.last.stdout.splitlines()[-1]
 
-    def wheel(self, settings=None, **options):
+    def wheel(self, settings=None, is_slower=False, **options):
         """Build a wheel. `self.last` then has the build's output."""
         wheel = self._make("build_wheel", settings, options)
+        # A build survives a fault of its scheduler, which would hide that from most tests.
+        assert is_slower or "a slower schedule" not in self.last.stderr, self.last.stderr
         compile_opencl(wheel)
         return wheel
 

@@ -45,11 +45,11 @@ def test_a_slower_schedule_serves_when_the_best_fails(tmp_path, install, error, 
     project = Project.make(tmp_path / "project", {"kernels/add.py": ADD})
     write_files(tmp_path, {"sitecustomize.py": FAILING_SCHEDULER.format(error=error)})
     cache = {"cache-dir": str(tmp_path / "cache")}
-    install(project.wheel(cache, env={"PYTHONPATH": tmp_path})).run(check_add)
+    install(project.wheel(cache, is_slower=True, env={"PYTHONPATH": tmp_path})).run(check_add)
     assert (
         "a slower schedule serves" in project.last.stderr and "the scheduler gave up" in project.last.stderr
     )
-    project.wheel(cache)
+    project.wheel(cache, is_slower=is_kept)
     assert (
         ("0 compiled" in project.last.stderr) == ("the scheduler gave up" in project.last.stderr) == is_kept
     )

@@ -38,9 +38,7 @@ khronos_validation.log_filename = {log}
 def build_wheel(package, folder, with_cuda=True):
     settings = {} if with_cuda or package != "devicekernels" else {"targets": "cpu,opencl,vulkan"}
     project = Project(shutil.copytree(PROJECTS[package], folder / package))
-    wheel = project.wheel(settings)
-    assert "a slower schedule" not in project.last.stderr, project.last.stderr
-    return wheel
+    return project.wheel(settings)
 
 
 def load_site(package, folder):

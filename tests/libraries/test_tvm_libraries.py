@@ -120,7 +120,6 @@ def test_all_of_them_build_for_every_gpu(site):
         assert {"cuda", "opencl", "vulkan"} <= {variant["target"] for variant in kernel["variants"]}, kernel[
             "name"
         ]
-    assert "a slower schedule" not in site.summary
 
 
 @everywhere

@@ -208,6 +208,10 @@ def test_two_weights_to_a_byte_are_read_as_a_vector(spelling, rows):
     np.testing.assert_allclose(run(build(func), arrays)[-1], run(build_as_written(func), arrays)[-1], 0, 2e-2)
 
 
+def test_a_scalar_beside_shared_elements():
+    check(kernel(lambda x, s: te.compute((64,), lambda i: x[i // 2] * s[()]), [(32,), ()]))
+
+
 def by_fields(dot, sums, left, right):
     """Stands for an instruction that this processor may lack."""
     bits, lanes = np.iinfo(dot.left).bits, sums.ty.dtype.lanes

@@ -131,7 +131,7 @@ class Writer:
         analyzer = sym.Analyzer()
 
         def spread(load: Load) -> Load:
-            *outer, last = load.indices
+            *outer, last = load.indices or [None]
             if not isinstance(last, tirx.FloorDiv) or not uses(last, lane) or uses(outer, lane):
                 return load
             share, start = constant(last.b) or 0, analyzer.simplify(last.a - lane)
