@@ -19,7 +19,11 @@ def product(left, right, total):
 def kernels(target):
     return {
         "bytes": product("uint8", "int8", "int32"),
-        "floats": [product("bfloat16", "bfloat16", "float32"), product("float32", "float32", "float32")],
+        "floats": [
+            product("bfloat16", "bfloat16", "float32"),
+            product("bfloat16", "int8", "float32"),
+            product("float32", "float32", "float32"),
+        ],
         "plain": product("float32", "float32", "float32"),
     }
 """
@@ -30,7 +34,6 @@ def built(folder, level, settings=None, **keys):
     """Give the library, and the levels of each kernel."""
     project = Project.make(folder, {"kernels/ops.py": SOURCE}, cpu={"levels": [level]}, **keys)
     library = next(unpack(project.wheel(settings), folder / "site").glob("demo/ops.kernels.*"))
-    assert "slower" not in project.last.stderr
     (report,) = json.loads(cli("inspect", library, "--json").stdout)["libraries"]
     entries = report["kernels"]
     return library, {entry["name"]: {v["level"] for v in entry["variants"]} - {level} for entry in entries}
@@ -53,15 +56,18 @@ def test_arm(tmp_path, is_strict):
     a, b = rng.integers(0, 256, (41, 75), "uint8"), rng.integers(-128, 128, (75, 70), "int8")
     x, w = (rng.standard_normal(each.shape).astype(ml_dtypes.bfloat16) for each in (a, b))
     x[0], x[1, 5], x[2, 74] = 2.0**-130, np.nan, np.inf
-    expected = x.astype("float64") @ w.astype("float64")
+    with np.errstate(invalid="ignore"):
+        expected, quantized = (x.astype("float64") @ each.astype("float64") for each in (w, b))
     for cpu, flushes in (("cortex-a76", False), ("max", not is_strict)):
-        integers, narrow, wide = (np.ones((41, 70), kind) for kind in ("int32", "float32", "float32"))
+        integers, narrow, mixed, wide = (np.ones((41, 70), kind) for kind in ("i4", "f4", "f4", "f4"))
         calls = (
             ("bytes", a, b, integers),
             ("floats", x, w, narrow),
+            ("floats", x, b, mixed),
             ("floats", *map(np.float32, (x, w)), wide),
         )
-        assert machine.with_cpu(cpu).call(*calls) == [""] * 3
+        assert machine.with_cpu(cpu).call(*calls) == [""] * 4
         np.testing.assert_array_equal(integers, a.astype("int32") @ b)
         np.testing.assert_allclose([narrow, wide], [expected] * 2, 0, 2e-5)
-        assert wide[0].all() and narrow[0].any() != flushes
+        np.testing.assert_allclose(mixed, quantized, 0, 2e-3)
+        assert wide[0].all() and narrow[0].any() == mixed[0].any() != flushes

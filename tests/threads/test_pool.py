@@ -8,7 +8,17 @@ import pytest
 
 from tvm_buildhook.util.resources import package_folder, runtime_include_dirs
 
-RACES = ["launches", "barriers", "idle", "slow_task", "nested", "errors", "many_callers", "pieces", "resizing"]
+RACES = [
+    "launches",
+    "barriers",
+    "idle",
+    "slow_task",
+    "nested",
+    "errors",
+    "many_callers",
+    "pieces",
+    "resizing",
+]
 # ThreadSanitizer allows no new thread after a fork, and has its own needs of memory and signals.
 OTHERS = ["forks", "fork_in_launch", "no_threads", "few_threads", "large_stacks", "signals"]
 

@@ -18,7 +18,12 @@ from .machine import Dot, Machine
 
 def for_factors(contraction: Contraction, machine: Machine) -> Dot | None:
     left, right = contraction.left, contraction.right
-    return next((dot for dot in machine.dots if _fits(left, dot.left) and _fits(right, dot.right)), None)
+    # Every byte is a bfloat16, so quantized weights can go with one.
+    is_byte = isinstance(right, tirx.Cast) and dtype(right.value) in ("int8", "uint8")
+    for dot in machine.dots:
+        if _fits(left, dot.left) and (_fits(right, dot.right) or (is_byte and dot.right == "bfloat16")):
+            return dot
+    return None
 
 
 def may_fit(factor: Expr, machine: Machine) -> bool:
@@ -42,7 +47,7 @@ def in_words(contraction: Contraction, machine: Machine) -> Contraction:
     def word(factor: Expr) -> Expr:
         fields = []
         if dot.left == "bfloat16":
-            factor = tirx.reinterpret("uint16", factor.value).astype("int32")
+            factor = tirx.reinterpret("int32", factor) >> 16
         for at in range(count):
             place = axis.var + words * at
             value = substitute(factor, {axis.var: place})
