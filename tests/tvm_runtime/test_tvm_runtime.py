@@ -89,6 +89,14 @@ def test_cpu_kernels_run_on_tvm_s_threads(cpu_site):
         tvm.runtime.load_module(library)["add"](a, a, out)
         assert (out.numpy() == 2 * x).all()
 
+        # After the first call, TVM's tensors go straight to the library.
+        ops.add(a, a, out)
+        called = []
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+        ops.add(a, a, out)
+        sys.setprofile(None)
+        assert called == ["add"]
+
     cpu_site.run(check, str(cpu_site.library()), python=sys.executable)
     symbols = run("nm", "--dynamic", cpu_site.library()).stdout
     assert "__tvm_ffi__library_bin" in symbols and "pthread_create" not in symbols

@@ -16,7 +16,7 @@ from .frameworks import ANY_FRAMEWORK, NUMPY, Framework, framework_of
 from .tensors import Devices, Tensor
 
 # What a generated function uses. It passes arguments of these types straight to tvm-ffi.
-PLAIN: set[type] = {Tensor, tvm_ffi.Tensor}  # NumPy's array joins them
+PLAIN: set[type] = {Tensor, tvm_ffi.Tensor}  # NumPy's array and TVM's join them
 NUMBERS: set[type] = {int, float, bool}
 Refused = (BufferError, OverflowError)  # by tvm-ffi, before the kernel runs
 Unusual = Exception
@@ -140,6 +140,8 @@ class Entry:
         return value
 
     def tensor(self, index: int, array: Any, may_copy: bool) -> Any:
+        if isinstance(array, tvm_ffi.Tensor):
+            PLAIN.add(type(array))  # importing TVM gives all of them a subclass
         if not hasattr(array, "__dlpack__"):
             return array  # the dispatcher words that
         try:
