@@ -29,6 +29,7 @@ def one_plus_one(python, folder):
     return float(Site(python, folder).run(add).stdout)
 
 
+@pytest.mark.long
 def test_each_configuration_is_beside_its_module(tmp_path, user_python):
     project = CMakeProject(tmp_path, generator="Ninja Multi-Config")
     project.write({"CMakeLists.txt": MODULE, "ops.py": kernels(1)})

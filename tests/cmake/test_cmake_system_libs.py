@@ -154,6 +154,7 @@ target_link_libraries(clash PRIVATE demo::one rival)
     assert clash.returncode and re.search(r"multiple definition of .__tvm_ffi_one_add", clash.stdout)
 
 
+@pytest.mark.long
 def test_output_is_the_same_in_any_folder(tmp_path):
     lists = f"""{HEAD}
 add_tvm_module(static SOURCES 1.py CONSTANTS 1.py {ONE_LEVEL} SYSTEM_LIB)

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 from platforms.foreign import download_ffi
 from support import run
 
@@ -42,6 +43,7 @@ def test_linux_on_arm(tmp_path):
     assert result.stdout.splitlines() == [answer(1), answer(2)]
 
 
+@pytest.mark.long
 def test_windows_with_mingw(tmp_path):
     toolchain = "set(CMAKE_SYSTEM_NAME Windows)\nset(CMAKE_C_COMPILER x86_64-w64-mingw32-gcc)"
     dll = download_ffi("win_amd64", tmp_path)

@@ -84,6 +84,7 @@ def test_the_same_bytes_from_another_place_and_for_another_platform(tmp_path, py
     assert library_of(project.wheel({"platform": "win_amd64"})).startswith(b"MZ")
 
 
+@pytest.mark.long
 def test_an_editable_rebuild_keeps_the_users_environment(tmp_path, python):
     project, cache = make(tmp_path / "project"), {"TVM_BUILDHOOK_CACHE_DIR": tmp_path / "cache"}
     project.hook("build_editable", tmp_path / "dist", {"compiler-python": str(python)}, env=cache)
@@ -128,6 +129,7 @@ def test_one_build_reports_the_fault_of_each_source(tmp_path, python):
     assert all(word in message for words in faults.values() for word in words), message
 
 
+@pytest.mark.long
 def test_a_source_that_really_uses_pytorch_gets_a_whole_environment(tmp_path, python):
     """With no index, the build can only say which environment it wanted."""
     project = make(tmp_path, {**FILES, "kernels/ops.py": SOURCE + "torch.zeros(1)"})

@@ -113,6 +113,7 @@ def test_without_a_driver_the_module_imports_and_says_what_it_needs(site, tmp_pa
     site.run(check, env={"LD_LIBRARY_PATH": tmp_path})
 
 
+@pytest.mark.long
 def test_the_build_machines_driver_and_toolkit_change_nothing(tmp_path, fake_driver):
     toolkit = tmp_path / "toolkit"
     (toolkit / "include").mkdir(parents=True)

@@ -89,7 +89,7 @@ def test_a_pyproject_with_a_byte_order_mark(tmp_path):
         ),
         ({"targets": ["cpu", "metal", "webgpu", "rocm"], "runtime": "tvm"}, {}),
         ({}, {"platform": "win_amd64"}),
-        ({}, {"platform": "macosx_11_0_arm64"}),
+        pytest.param({}, {"platform": "macosx_11_0_arm64"}, marks=pytest.mark.long),
     ],
     ids=["embedded", "tvm", "windows", "macos"],
 )

@@ -47,7 +47,7 @@ def impostor(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("form", [[], ["--cmake"]])
+@pytest.mark.parametrize("form", [[], pytest.param(["--cmake"], marks=pytest.mark.long)])
 def test_uv_builds_with_that_copy_and_sees_an_edit(from_links, impostor, tmp_path, form):
     project = tmp_path / "a földer"
     run(from_links.with_name("tvm-buildhook"), "init", project, "--name", "demo", *form)

@@ -30,7 +30,9 @@ def configure(source, triple, **options):
     return run("cmake", "-S", source, "-B", source / "build", *definitions, env=environment, **options)
 
 
-@pytest.mark.parametrize("triple", ["hexagon-unknown-elf", "hexagon-unknown-linux-musl"])
+@pytest.mark.parametrize(
+    "triple", ["hexagon-unknown-elf", pytest.param("hexagon-unknown-linux-musl", marks=pytest.mark.long)]
+)
 def test_system_libs_share_a_session(source, triple):
     configure(source, triple)
     run("cmake", "--build", source / "build")

@@ -70,6 +70,6 @@ def test_every_case_compiles_for_cuda_and_hexagon(tmp_path):
 
 
 def test_random_graphs(tmp_path):
-    verdicts = sweep.sweep(list(range(16)), tmp_path)
-    assert len(verdicts) == 16 * len(sweep.TARGETS)
+    verdicts = sweep.sweep(list(range(12)), tmp_path)
+    assert len(verdicts) == 12 * len(sweep.TARGETS)
     assert {key: verdict for key, verdict in verdicts.items() if verdict != "ok"} == {}

@@ -119,6 +119,7 @@ for name, function in functions.items():
 """
 
 
+@pytest.mark.long
 def test_what_only_programs_have(python, tmp_path):
     def check():
         import torch
@@ -181,6 +182,7 @@ def _tokens(ids):
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
+@pytest.mark.long
 def test_the_example_in_cpp(example):
     found = [f"-DTVMBuildHook_DIR={REPOSITORY / 'cmake'}", f"-DTVMBuildHook_PYTHON={sys.executable}"]
     run(TOOLS / "cmake", "-B", "build", *found, cwd=example)
