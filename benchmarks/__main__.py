@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from harness import Row, table
@@ -25,6 +27,10 @@ SUITES = (
 )
 
 
+def measure(suite: str) -> list[Row]:
+    return list(importlib.import_module(suite).measure())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python benchmarks", description=__doc__)
     parser.add_argument(
@@ -37,7 +43,9 @@ def main() -> None:
     rows: list[Row] = []
     for suite in options.suites or SUITES:
         print(f"measuring {suite}", file=sys.stderr, flush=True)
-        rows += importlib.import_module(suite).measure()
+        # A child's peak memory starts at its parent's, so no suite may leave this process larger.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            rows += process.submit(measure, suite).result()
     print(table(rows))
     if options.plot:
         draw(rows, options.plot)
