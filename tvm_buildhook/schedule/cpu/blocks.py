@@ -72,9 +72,9 @@ def _members(
     if not first:
         return {}, 0
     shared = [*first.batch, *sorted(first.rows, key=lambda axis: constant(axis.extent) or math.inf)]
-    members, last, depth = {first.stage: _led_by(first.stage, shared)}, first.stage, len(shared)
+    members, depth = {first.stage: _led_by(first.stage, shared)}, len(shared)
     for step in steps[1:]:
-        if not isinstance(step, Stage) or not among(last.buffer, temporaries):
+        if not isinstance(step, Stage) or not among(list(members)[-1].buffer, temporaries):
             break
         if any(touches(member, step.buffer) for member in members):
             break
@@ -83,9 +83,8 @@ def _members(
             continue
         if not sources:
             break
-        (load, source), last = sources[0], step
-        subscripts = [load.indices[source.dimension(axis)] for axis in source.axes[:depth]]
-        shared = [axis for subscript in subscripts for axis in step.axes if axis.var.same_as(subscript)]
+        load, source = sources[0]
+        shared = fusion.reading_axes(step, load, source, source.axes[:depth])
         members[step] = _led_by(step, shared)
         led = list(members.values())
         if len(set(shared)) < depth or not all(fusion.shares_axis(led, axis) for axis in range(depth)):

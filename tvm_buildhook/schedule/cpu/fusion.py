@@ -21,7 +21,7 @@ from ...tir.ir import (
     substitute,
     uses,
 )
-from ..stages import Rows, Stage, Verbatim, buffers_of, touches
+from ..stages import Axis, Rows, Stage, Verbatim, buffers_of, touches
 from . import contractions, dots, vectors
 from .machine import Machine
 
@@ -135,14 +135,19 @@ def _inlined(producer: Stage, consumer: Stage) -> Stage:
     return consumer.changed(lambda parts: rewrite(parts, ir.TensorLoad, expand))
 
 
+def reading_axes(reader: Stage, read: Load, writer: Stage, axes: Sequence[Axis]) -> list[Axis]:
+    """Give the reader's axes that are the subscripts of `read` where the writer has those `axes`."""
+    subscripts = [read.indices[writer.dimension(axis)] for axis in axes]
+    return [axis for subscript in subscripts for axis in reader.axes if axis.var.same_as(subscript)]
+
+
 def _with_epilogue(reduction: Stage, follower: Stage, machine: Machine) -> Stage | None:
     if not reduction.reduced or not reduction.axes or follower.init is not None:
         return None
     if not contractions.match(reduction, machine) and vectors.along_reduction(reduction, machine):
         return None  # it makes one result at a time, and the map is quicker with vectors of its own
     read, *others = loads(follower.value, reduction.buffer)
-    subscripts = [read.indices[reduction.dimension(axis)] for axis in reduction.axes]
-    partners = [axis for subscript in subscripts for axis in follower.axes if axis.var.same_as(subscript)]
+    partners = reading_axes(follower, read, reduction, reduction.axes)
     is_one_to_one = len(set(partners)) == len(partners) == len(follower.axes) == len(reduction.axes)
     if not is_one_to_one or partners[-1] is not follower.axes[-1] or not all(same(read, x) for x in others):
         return None

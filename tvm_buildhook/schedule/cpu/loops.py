@@ -34,6 +34,8 @@ Span: TypeAlias = tuple[Expr, Expr]
 """The start of a range and its length."""
 Point: TypeAlias = Mapping[Var, Expr]
 """Values for some of a stage's axes."""
+SHUFFLED_DIVISORS = (2, 4)
+"""Those of a subscript, as in `w[k // 2]`, for which a vector is one load and a shuffle."""
 
 
 def parts(total: Expr, size: Expr | int) -> Expr:
@@ -135,7 +137,7 @@ class Writer:
             if not isinstance(last, tirx.FloorDiv) or not uses(last, lane) or uses(outer, lane):
                 return load
             share, start = constant(last.b) or 0, analyzer.simplify(last.a - lane)
-            if share not in (2, 4) or width <= share or uses(start, lane):
+            if share not in SHUFFLED_DIVISORS or width <= share or uses(start, lane):
                 return load
             if not analyzer.can_prove_equal(start % share, 0):
                 return load

@@ -29,12 +29,14 @@ from ..stages import Axis, Stage
 
 def take_out(stage: Stage) -> list[Stage]:
     """Give the stage, after the one that makes its copy."""
+    if not stage.reduced:
+        return [stage]
     kinds = ir.Call, tirx.Select
     choices = (
         x for x in nodes(stage.value, kinds) if isinstance(x, tirx.Select) or operator(x) == "if_then_else"
     )
     choice = next(choices, None)  # a later one may be under this one's guard
-    if not stage.reduced or choice is None or len(loads(choice)) != 1 or not (found := _copy(stage, choice)):
+    if choice is None or len(loads(choice)) != 1 or not (found := _copy(stage, choice)):
         return [stage]
     copy, read = found
     return [copy, replace(stage, value=rewrite(stage.value, kinds, lambda x: read if same(x, choice) else x))]

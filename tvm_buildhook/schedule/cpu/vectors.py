@@ -31,6 +31,7 @@ from ...tir.ir import (
 from ...tir.meaning.opaque import OPAQUE
 from ..stages import Axis, Stage
 from . import elementary
+from .loops import SHUFFLED_DIVISORS
 from .machine import Machine
 
 # Intrinsics that become vector instructions. For any other, LLVM would call libm lane by lane.
@@ -88,7 +89,7 @@ def period(formulas: Sequence[Expr], var: Var) -> int | None:
     """
     subscripts = [load.indices for load in loads(formulas)]
     divisors = [node.b.value for node in nodes(subscripts, DIVISIONS) if _is_periodic(node, var)]
-    long = [divisor for divisor in divisors if divisor not in (2, 4)]  # those get a shuffle
+    long = [divisor for divisor in divisors if divisor not in SHUFFLED_DIVISORS]
     return max(math.gcd(_LONGEST_PERIOD, *long), _SHORTEST_PERIOD) if divisors else None
 
 
