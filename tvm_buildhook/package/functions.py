@@ -18,7 +18,9 @@ from ..plan.sizes import Given, Size
 from .docstrings import docstring
 
 # Globals are the quickest to reach. These have names that no kernel and no parameter can hide.
-PRELUDE = "_tbh_type, _tbh_min, _tbh_max, _tbh_plain, _tbh_numbers = type, min, max, _tbh.PLAIN, _tbh.NUMBERS"
+PRELUDE = """\
+_tbh_type, _tbh_min, _tbh_max = type, min, max
+_tbh_plain, _tbh_numbers, _tbh_numpy = _tbh.PLAIN, _tbh.NUMBERS, _tbh.NUMPY"""
 
 
 def _size_text(signature: Signature, size: Size) -> str | None:
@@ -87,7 +89,7 @@ def _result_texts(entry: Entry) -> dict[int, tuple[str, str]]:
 def _torch_allocation(allocate: str, shape: str, dtype: str, first_input: str) -> str:
     model = dtype.removesuffix(".dtype")
     if shape == f"{model}.shape":
-        return f"_tbh_torch.{allocate}_like({model})"
+        return f"_tbh.empty_like({model})" if allocate == "empty" else f"_tbh_torch.zeros_like({model})"
     # PyTorch reads sizes that are arguments of their own a microsecond sooner than a tuple.
     tree = ast.parse(shape, mode="eval").body
     head, tail = ([ast.Starred(tree.left)], tree.right) if isinstance(tree, ast.BinOp) else ([], tree)
@@ -124,9 +126,9 @@ def _returning_paths(entry: Entry, handle: str, conditions: list[str]) -> tuple[
     for_numpy, for_torch = {}, {}
     for index, (shape, dtype) in texts.items():
         allocate = "empty" if entry.parameters[index].role == "output" else "zeros"
-        for_numpy[index] = f"{handle}.{allocate}({shape}, {dtype})"
+        for_numpy[index] = f"_tbh_numpy.{allocate}({shape}, {dtype})"
         for_torch[index] = _torch_allocation(allocate, shape, dtype, inputs[0])
-    are_numpy = _same_type(inputs, f"is {handle}.ndarray")
+    are_numpy = _same_type(inputs, "is _tbh_numpy.ndarray")
     # The first call registers the operators.
     are_torch = [_are_plain_torch(inputs), f"{handle}.operators"]
     return (

@@ -58,11 +58,6 @@ def _scalar_dtypes(entry: Entry, index: int) -> tuple[str, ...]:
 
 
 class Entry:
-    # Once NumPy is loaded, these let the generated function allocate by itself.
-    ndarray: type | None = None
-    empty: Callable[..., Any]
-    zeros: Callable[..., Any]
-
     def __init__(
         self, library: Any, name: str, names: Sequence[str], roles: Sequence[str], results: tuple[int, ...]
     ) -> None:
@@ -72,6 +67,7 @@ class Entry:
         self.written = tuple(index for index, role in enumerate(roles) if role in ("output", "inout"))
         self.library = library
         self.function = library.function(name)
+        self.copying: Callable[..., Any] = self._copy_first  # `function`, but it takes strided inputs
         self.operators: dict[tuple[int, ...], Any] = {}  # PyTorch's, by the arguments that they leave out
         self.has_warned = False  # of a lost gradient
         library.entries[name] = self
@@ -84,10 +80,10 @@ class Entry:
     def results(self) -> Any:
         return self.tuple_of(self.usual_results)
 
-    @functools.cached_property
-    def copying(self) -> Any:
-        """Give `function` as it is when it returns results: it takes strided inputs."""
-        return self.library.function_for("copying", self.name)
+    def _copy_first(self, *values: Any) -> Any:
+        """Look it up in the first call. A cached property would be slower to read in every later one."""
+        self.copying = self.library.function_for("copying", self.name)
+        return self.copying(*values)
 
     @functools.cached_property
     def _describe(self) -> Any:
@@ -156,7 +152,7 @@ class Entry:
     def call_with_dlpack(self, arguments: Sequence[Any], left_out: tuple[int, ...]) -> Any:
         arrays = {index: arguments[index] for index in self.tensors if arguments[index] is not None}
         first_arrays = {framework_of(array): array for array in reversed(arrays.values())}
-        if NUMPY in first_arrays and Entry.ndarray is None:
+        if NUMPY in first_arrays and NUMPY.ndarray is None:
             _learn_numpy()
         with contextlib.ExitStack() as contexts:
             for framework, array in first_arrays.items():
@@ -204,8 +200,8 @@ def _learn_numpy() -> None:
     import numpy
 
     PLAIN.add(numpy.ndarray)
-    Entry.empty, Entry.zeros = numpy.empty, numpy.zeros
-    Entry.ndarray = numpy.ndarray  # last, since another thread may be looking
+    NUMPY.empty, NUMPY.zeros = numpy.empty, numpy.zeros
+    NUMPY.ndarray = numpy.ndarray  # last, since another thread may be looking
 
 
 if sys.modules.get("numpy"):  # to learn it later would make PyTorch recompile what it has traced

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm_ffi
@@ -41,6 +41,12 @@ class _Immutable(Framework):
 
 class _NumPy(Framework):
     allocates = True
+
+    def __init__(self) -> None:
+        # Once NumPy is loaded, these let a generated function allocate by itself.
+        self.ndarray: type | None = None
+        self.empty: Callable[..., Any]
+        self.zeros: Callable[..., Any]
 
     def convert(self, array: Any, is_written: bool, may_copy: bool) -> Any:
         if may_copy and not is_written and array.dtype.kind not in "OSUMm":

@@ -45,17 +45,24 @@ def _tests_for(torch: Any) -> tuple[Callable[[], Any], Callable[[Any], bool]]:
     return unobserved_torch, is_plain
 
 
-def _unobserved_if_loaded() -> Any:
+def unobserved_torch() -> Any:
     torch = sys.modules.get("torch")
     return None if torch is None or torch.compiler.is_dynamo_compiling() else _tests_for(torch)[0]()
 
 
-# tvm-ffi has loaded PyTorch by now, if it is installed. To rebind these later would make PyTorch recompile.
-unobserved_torch, is_plain = (
-    _tests_for(sys.modules["torch"])
-    if sys.modules.get("torch")
-    else (_unobserved_if_loaded, lambda tensor: _tests_for(sys.modules["torch"])[1](tensor))
-)
+def is_plain(tensor: Any) -> bool:
+    return _tests_for(sys.modules["torch"])[1](tensor)
+
+
+def empty_like(tensor: Any) -> Any:
+    return sys.modules["torch"].empty_like(tensor)
+
+
+# tvm-ffi has loaded PyTorch by now, if it is installed, and then each of those three has a quicker form.
+# To rebind them later would make PyTorch recompile.
+if _torch := sys.modules.get("torch"):
+    unobserved_torch, is_plain = _tests_for(_torch)  # type: ignore[assignment]
+    empty_like = _torch.empty_like
 
 
 def is_dense(torch: Any, tensor: Any) -> bool:
