@@ -11,6 +11,7 @@ every element of a tile whose extent is dynamic. So the loops are written anew i
     blocks       groups the steps of attention
     nests        writes the loops of maps and reductions, which `pieces` cuts where a condition changes
     matmul       writes those of `contractions`, with `panels` of one factor and `dots` for narrow numbers
+    scales       takes them out of the sums of quantized weights, for those dots
     threads      cuts the outer loops into tasks
 """
 
@@ -25,7 +26,7 @@ from ...tir.data import data_variables
 from ...tir.ir import Buffer, Stmt, among, seq
 from .. import STRICT_MATH, Scheduler, stages
 from ..stages import Rows, Stage, Verbatim
-from . import argmax, blocks, contractions, dots, fusion, matmul, nests, padding, zero_points
+from . import argmax, blocks, contractions, dots, fusion, matmul, nests, padding, scales, zero_points
 from .loops import Writer
 from .machine import Dot, Machine
 
@@ -58,7 +59,7 @@ def dots_of(func: tirx.PrimFunc, machine: Machine) -> list[Dot | None]:
     found = (
         contractions.match(s, machine) for s in (program.steps if program else ()) if isinstance(s, Stage)
     )
-    return [dots.for_factors(contraction, machine) for contraction in found if contraction]
+    return [(scales.take_out(c, machine) or [dots.in_words(c, machine)])[0].dot for c in found if c]
 
 
 def _allowed(machine: Machine, func: tirx.PrimFunc) -> Machine:

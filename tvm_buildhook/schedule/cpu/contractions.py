@@ -29,6 +29,8 @@ class Contraction:
     columns: tuple[Axis, ...]
     dot: Dot | None = None
     """If there is one, the factors are words for it to multiply."""
+    scale: Expr | None = None
+    """A further factor of `right`, which moves with no reduced axis but the first."""
 
     @property
     def panels(self) -> Load | None:

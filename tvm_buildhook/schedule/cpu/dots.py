@@ -11,76 +11,97 @@ from tvm import tirx
 from ...tir.ir import Expr, constant, dtype, itemsize, substitute
 from .. import DISGUISE
 from ..stages import Axis
+from . import vectors
 from .contractions import Contraction
 from .loops import parts
 from .machine import Dot, Machine
 
-
-def for_factors(contraction: Contraction, machine: Machine) -> Dot | None:
-    left, right = contraction.left, contraction.right
-    # Every byte is a bfloat16, so quantized weights can go with one.
-    is_byte = isinstance(right, tirx.Cast) and dtype(right.value) in ("int8", "uint8")
-    for dot in machine.dots:
-        if _fits(left, dot.left) and (_fits(right, dot.right) or (is_byte and dot.right == "bfloat16")):
-            return dot
-    return None
+Range = tuple[int, int]
+_WHOLE_BFLOAT16 = -256, 256  # every whole number between these is one
 
 
 def may_fit(factor: Expr, machine: Machine) -> bool:
     """Whether it could be what widens a narrow factor, or takes a zero point from one."""
     if dtype(factor) == "int32":
         return bool(machine.dots) and isinstance(factor, tirx.Cast | tirx.Add | tirx.Sub)
-    return any(_fits(factor, dot.left) for dot in machine.dots)
+    return _is_bfloat16(factor) and any(dot.left == "bfloat16" for dot in machine.dots)
 
 
 def in_words(contraction: Contraction, machine: Machine) -> Contraction:
     """Give the same sum with fewer terms, if the machine has an instruction that its factors fit."""
     left, right, stage = contraction.left, contraction.right, contraction.stage
-    dot = for_factors(contraction, machine)
+    dot = next((dot for dot in machine.dots if _suits(dot, left, right)), None)
     if dot is None:
         return contraction
     # A word holds terms that are far apart, and not neighbours, so that vectors of words read runs of memory.
-    axis = max(reversed(stage.reduced), key=lambda axis: constant(axis.extent) or 2**31)
+    axes = stage.reduced[contraction.scale is not None :]
+    axis = max(reversed(axes), key=lambda axis: constant(axis.extent) or 2**31)
     count = 4 // itemsize(dot.left)
     words, bits = parts(axis.extent, count), 32 // count
 
-    def word(factor: Expr) -> Expr:
+    def word(factor: Expr, clears: bool) -> Expr:
+        """A part that would pass the axis's end starts earlier, and `clears` the terms that it repeats."""
         fields = []
         if dot.left == "bfloat16":
             factor = tirx.reinterpret("int32", factor) >> 16
         for at in range(count):
-            place = axis.var + words * at
-            value = substitute(factor, {axis.var: place})
+            place, mask = axis.var + words * at, tirx.const(2**bits - 1, "int32")
             if at and constant(axis.extent % count) != 0:
-                value = tirx.if_then_else(place < axis.extent, value, tirx.const(0, "int32"))
-            fields.append((value & (2**bits - 1)) << at * bits)
+                place = axis.var + tirx.min(words * at, axis.extent - words)
+                mask = tirx.Select(place >= words * at, mask, tirx.const(0, "int32")) if clears else mask
+            fields.append((substitute(factor, {axis.var: place}) & mask) << at * bits)
         return tirx.reinterpret(dtype(stage.total), functools.reduce(tirx.BitwiseOr, fields))
 
+    # Zeros on one side are enough, unless the other may be infinite.
+    of_left, of_right = word(left, True), word(right, _bound(right) is None)
+    if vectors.is_contiguous(right, axis.var) and not vectors.is_contiguous(of_right, axis.var):
+        return contraction  # its parts would start inside an element of packed weights
     reduced = tuple(Axis(axis.var, words) if each is axis else each for each in stage.reduced)
-    return replace(
-        contraction, stage=replace(stage, reduced=reduced), left=word(left), right=word(right), dot=dot
-    )
+    return replace(contraction, stage=replace(stage, reduced=reduced), left=of_left, right=of_right, dot=dot)
 
 
-def _fits(factor: Expr, kind: str) -> bool:
-    if kind == "bfloat16":
-        return isinstance(factor, tirx.Cast) and (dtype(factor.value), dtype(factor)) == (kind, "float32")
-    if dtype(factor) != "int32":
-        return False
-    bound, limits = _bound(factor), np.iinfo(kind)
-    return bound is not None and limits.min <= bound[0] and bound[1] <= limits.max
+def _suits(dot: Dot, left: Expr, right: Expr) -> bool:
+    if dot.left == "bfloat16":
+        return _is_bfloat16(left) and (_is_bfloat16(right) or _bound(right) is not None)
+    pairs = (left, dot.left), (right, dot.right)
+    return dtype(left) == "int32" and all(_is_within(_bound(factor), _limits(kind)) for factor, kind in pairs)
 
 
-def _bound(value: Expr) -> tuple[int, int] | None:
-    """TVM's analyzer would not do: it takes narrow arithmetic never to wrap around."""
-    if isinstance(value, tirx.IntImm):
-        return value.value, value.value
-    if isinstance(value, tirx.Cast) and dtype(value.value) in ("int8", "uint8", "int16"):
-        limits = np.iinfo(dtype(value.value))
-        return int(limits.min), int(limits.max)
-    if isinstance(value, tirx.Add | tirx.Sub) and (a := _bound(value.a)) and (b := _bound(value.b)):
-        return (a[0] + b[0], a[1] + b[1]) if isinstance(value, tirx.Add) else (a[0] - b[1], a[1] - b[0])
-    return None
+def _is_bfloat16(factor: Expr) -> bool:
+    return isinstance(factor, tirx.Cast) and (dtype(factor.value), dtype(factor)) == ("bfloat16", "float32")
+
+
+def _limits(kind: str) -> Range | None:
+    """Give whole numbers between which a dtype has them all."""
+    if "int" in kind:
+        return int(np.iinfo(kind).min), int(np.iinfo(kind).max)
+    return _WHOLE_BFLOAT16 if "float" in kind else None
+
+
+def _is_within(inner: Range | None, outer: Range | None) -> bool:
+    return inner is not None and outer is not None and outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def _bound(value: Expr) -> Range | None:
+    """Give the range of a value that is known to be a whole number.
+
+    TVM's analyzer would not do: it takes narrow arithmetic never to wrap around.
+    """
+    found = None
+    if isinstance(value, tirx.IntImm | tirx.FloatImm) and float(value.value).is_integer():
+        found = int(value.value), int(value.value)
+    elif isinstance(value, tirx.Cast):
+        found = _bound(value.value)
+    elif isinstance(value, tirx.BitwiseAnd) and (mask := _bound(value.b)) and mask[0] >= 0:
+        found = 0, mask[1]
+    elif isinstance(value, tirx.RShift) and (a := _bound(value.a)) and (count := constant(value.b) or 0) > 0:
+        found = a[0] >> count, a[1] >> count
+    elif isinstance(value, tirx.Add | tirx.Sub) and (a := _bound(value.a)) and (b := _bound(value.b)):
+        found = (a[0] + b[0], a[1] + b[1]) if isinstance(value, tirx.Add) else (a[0] - b[1], a[1] - b[0])
+    elif isinstance(value, tirx.Select) and (a := _bound(value.true_value)):
+        found = (b := _bound(value.false_value)) and (min(a[0], b[0]), max(a[1], b[1]))
+    limits = _limits(dtype(value))
+    return found if _is_within(found, limits) else limits if "int" in dtype(value) else None
 
 
 def multiply_add(dot: Dot, sums: Expr, left: Expr, right: Expr) -> Expr:

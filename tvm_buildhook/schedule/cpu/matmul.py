@@ -14,7 +14,7 @@ from tvm import ir, tirx
 
 from ...tir.ir import Expr, Stmt, choose, constant, dtype, itemsize, product, seq, substitute
 from ..stages import Stage
-from . import contractions, dots, nests, pieces, threads, vectors
+from . import contractions, dots, nests, pieces, scales, threads, vectors
 from .contractions import THIN, Contraction, locate, size
 from .loops import Point, Span, Writer, parts
 from .panels import Layer, Panels, StoredPanels
@@ -34,13 +34,23 @@ def write(writer: Writer, contraction: Contraction) -> Stmt:
         end = stage.axes.index(contraction.rows[-1]) + 1
         start = max((at + 1 for at in range(end) if stage.axes[at] not in contraction.rows), default=0)
         contraction = contractions.match(vectors.merge_axes(stage, start, end), machine) or contraction
-    tiling = _Tiling(writer, dots.in_words(contraction, machine))
-    pays = tirx.all(tiling.rows >= contraction.fewest_rows, tiling.columns >= THIN)
-    work = size([*stage.axes, *stage.reduced], machine.index) // tiling.lanes
+    rows, columns = size(contraction.rows, machine.index), size(contraction.columns, machine.index)
+    pays = tirx.all(rows >= contraction.fewest_rows, columns >= THIN)
+    lanes = machine.vector_bytes // itemsize(dtype(stage.total))
+    work = size([*stage.axes, *stage.reduced], machine.index) // lanes
     if constant(work) is None and writer.has_threads:
         # Tiles that are written once, for threads, compile in half the time.
         pays = tirx.all(pays, work >= _WORTH_TILES)
-    return choose(pays, tiling.write, lambda: nests.alone(writer, stage))
+    return choose(pays, lambda: _in_tiles(writer, contraction), lambda: nests.alone(writer, stage))
+
+
+def _in_tiles(writer: Writer, contraction: Contraction) -> Stmt:
+    def as_written() -> Stmt:
+        return _Tiling(writer, dots.in_words(contraction, writer.machine)).write()
+
+    if (found := scales.take_out(contraction, writer.machine)) is None:
+        return as_written()
+    return choose(found[1], lambda: _Tiling(writer, found[0]).write(), as_written)
 
 
 class _Tiling:
@@ -120,8 +130,10 @@ class _Tiling:
         sizes["panels"] = at_most(
             terms * self.wide, tirx.max(terms * max(64, self.width), _BLOCK_BYTES // itemsize(self.dtype))
         )
-        is_needed = {"sums": True, "rows": self.copies_left, "panels": self.stored is None}
-        return {name: count for name, count in sizes.items() if is_needed[name]}
+        if self.of.scale is not None:
+            sizes["scales"] = at_most(self.depth * self.wide, sizes["panels"])
+        is_needed = {"rows": self.copies_left, "panels": self.stored is None}
+        return {name: count for name, count in sizes.items() if is_needed.get(name, True)}
 
     def _block(self, at: list[Expr]) -> Stmt:
         writer, head = self.writer, list[Stmt]()
@@ -142,6 +154,8 @@ class _Tiling:
             if self.stored is None:
                 panels = Panels(own, self.scratch["panels"], self.width, self.lanes, batch)
                 stmts.append(panels.fill(columns))
+            if self.of.scale is not None:
+                stmts.append(self._scales(own, batch).fill(columns))
 
             def tile_row(i: Expr) -> Stmt:
                 setup: list[Stmt] = []
@@ -167,6 +181,9 @@ class _Tiling:
             return seq(*stmts, writer.loop(parts(rows[1], self.height), tile_row))
 
         return seq(*head, writer.loop(self.layers, layer))
+
+    def _scales(self, layer: Layer, batch: Point) -> Panels:
+        return Panels(layer.of_scales, self.scratch["scales"], self.width, self.lanes, batch)
 
     def _needed(self, batch: Point, rows: Span, columns: Span, stmts: list[Stmt]) -> Expr:
         """Count the block's columns whose sums the epilogue reads in those rows."""
@@ -207,7 +224,8 @@ class _Tiling:
     ) -> Stmt:
         """The sums of a few rows with all of a block's columns. They go to `home`, or are added there."""
         writer, width, lanes, head = self.writer, self.width, self.lanes, list[Stmt]()
-        left, sums = self._left_rows(panels.layer, panels.batch, rows, head), self.scratch["sums"]
+        layer, sums = panels.layer, self.scratch["sums"]
+        left = self._left_rows(layer, panels.batch, rows, head)
         places = [(i, j) for i in range(self.height) for j in range(0, width, lanes)]
 
         def tile(panel: Expr) -> Stmt:
@@ -230,20 +248,31 @@ class _Tiling:
                     steps.append(writer.store(total(i, j), value))
                 return seq(*steps)
 
-            def store(is_added: bool) -> Stmt:
+            def store(group: Expr | None, is_added: bool) -> Stmt:
                 steps = []
                 for i, j in places:
-                    place = sums[writer.ramp(home + i * self.wide + panel * width + j, lanes)]
-                    steps.append(writer.store(place, place + total(i, j) if is_added else total(i, j)))
+                    place, value = (
+                        sums[writer.ramp(home + i * self.wide + panel * width + j, lanes)],
+                        total(i, j),
+                    )
+                    if group is not None:
+                        value *= self._scales(layer, panels.batch).element(
+                            panel, group, writer.ramp(j, lanes)
+                        )
+                    steps.append(writer.store(place, place + value if is_added else value))
                 return seq(*steps)
 
-            zero = tirx.Broadcast(tirx.const(0, self.dtype), lanes)
-            return seq(
-                *stmts,
-                *(writer.store(total(i, j), zero) for i, j in places),
-                panels.layer.each(accumulate),
-                choose(adds, lambda: store(True), lambda: store(False)),
-            )
+            def add_up(terms: Stmt, group: Expr | None, adds: Expr) -> Stmt:
+                zero = tirx.Broadcast(tirx.const(0, self.dtype), lanes)
+                end = choose(adds, lambda: store(group, True), lambda: store(group, False))
+                return seq(*(writer.store(total(i, j), zero) for i, j in places), terms, end)
+
+            def group(number: Expr) -> Stmt:
+                return add_up(layer.each_of_group(number, accumulate), number, tirx.any(adds, number > 0))
+
+            if self.of.scale is None:
+                return seq(*stmts, add_up(layer.each(accumulate), None, adds))
+            return seq(*stmts, writer.loop(layer.span[1], group))
 
         return seq(*head, writer.loop(parts(columns, width), tile))
 

@@ -7,7 +7,7 @@ computed, if it is a formula: widened, dequantized, or gathered from an image's 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
@@ -49,6 +49,18 @@ class Layer:
 
     def each(self, body: Callable[[Point, Expr], Stmt]) -> Stmt:
         return self.writer.nest(self.spans, lambda at: body(self.point(at), self.slot(at)))
+
+    def each_of_group(self, number: Expr, body: Callable[[Point, Expr], Stmt]) -> Stmt:
+        """Only the terms at one value of the first axis."""
+        spans = [(self.span[0] + number, self.writer.index(1)), *self.spans[1:]]
+        return self.writer.nest(spans, lambda at: body(self.point(at), self.slot(at)))
+
+    @property
+    def of_scales(self) -> Layer:
+        """The layer whose right factor is this one's scale."""
+        of = self.contraction
+        stage = replace(of.stage, reduced=of.stage.reduced[:1])
+        return replace(self, contraction=replace(of, stage=stage, right=of.scale))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tvm import ir, tirx
+from tvm import ir, sym, tirx
 
 from ...tir.ir import (
     DIVISIONS,
@@ -79,7 +79,13 @@ def lanes(machine: Machine, formulas: Sequence[Expr], var: Var) -> int:
 
 
 def _is_periodic(node: Expr, var: Var) -> bool:
-    return bool(node.a.same_as(var)) and (constant(node.b) or 1) % 2 == 0
+    """Whether it divides `var`, or `var` and a multiple of the divisor, by an even number."""
+    if (constant(node.b) or 1) % 2 or not uses(node.a, var):
+        return False
+    if node.a.same_as(var):
+        return True
+    slope, *offset = sym.detect_linear_equation(node.a, [var]) or [None]
+    return constant(slope) == 1 and bool(sym.Analyzer().can_prove_equal(offset[0] % node.b, 0))
 
 
 def period(formulas: Sequence[Expr], var: Var) -> int | None:

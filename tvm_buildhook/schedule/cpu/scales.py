@@ -1,0 +1,69 @@
+"""Takes the scale of quantized weights out of their sum, so that what is left fits a bfloat16 dot product.
+
+    sum(x[k] * (q[k] * scale[k // 32])) = sum over groups g of scale[g] * sum(x[32 * g + t] * q[32 * g + t])
+
+That rounds otherwise than the formula does. Strict math has no such dot product, and so none of this.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tvm import tirx
+
+from ...tir.ir import Expr, constant, nodes, rewrite, substitute, uses
+from ..stages import Axis
+from . import dots
+from .contractions import Contraction, size
+from .machine import Machine
+
+_SMALLEST_GROUP = 16  # with fewer terms, to scale their sums costs what the dot products save
+
+
+def take_out(contraction: Contraction, machine: Machine) -> tuple[Contraction, Expr] | None:
+    """Give the same sum in words, with its groups as the first reduced axis, and for which sizes it holds."""
+    right = contraction.right
+    if not isinstance(right, tirx.Mul) or not dots.may_fit(contraction.left, machine):
+        return None
+    for weight, scale in ((right.a, right.b), (right.b, right.a)):
+        if found := _in_groups(replace(contraction, right=weight, scale=scale), machine):
+            grouped = dots.in_words(found[0], machine)
+            if grouped.dot and not grouped.dot.is_exact:
+                return grouped, tirx.all(found[1], size(contraction.stage.reduced, machine.index) > 0)
+    return None
+
+
+def _in_groups(contraction: Contraction, machine: Machine) -> tuple[Contraction, Expr] | None:
+    first, *others = reduced = contraction.stage.reduced
+    group, always = tirx.Var("group", machine.index), tirx.const(True)
+    if not uses(contraction.scale, *(axis.var for axis in reduced)):
+        return _over(contraction, Axis(group, tirx.IntImm(machine.index, 1)), *reduced), always
+    if others:
+        is_long = (constant(size(others, machine.index)) or 0) >= _SMALLEST_GROUP
+        is_shared = not uses(contraction.scale, *(axis.var for axis in others))
+        return (contraction, always) if is_long and is_shared else None
+    quotients = [node for node in nodes(contraction.scale, tirx.FloorDiv) if node.a.same_as(first.var)]
+    length, term = math.gcd(*(constant(node.b) or 1 for node in quotients)), tirx.Var("term", machine.index)
+    if length < _SMALLEST_GROUP:
+        return None
+
+    def split(node: Expr) -> Expr:
+        divisor = constant(node.b) or 0
+        if not node.a.same_as(first.var) or divisor <= 0 or divisor % length:
+            return node
+        groups = divisor // length
+        return group // groups if isinstance(node, tirx.FloorDiv) else group % groups * length + term
+
+    factors = rewrite(
+        [contraction.left, contraction.right, contraction.scale], (tirx.FloorDiv, tirx.FloorMod), split
+    )
+    left, right, scale = substitute(factors, {first.var: group * length + term})
+    if uses(scale, term):
+        return None
+    axes = Axis(group, first.extent // length), Axis(term, tirx.IntImm(machine.index, length))
+    return _over(replace(contraction, left=left, right=right, scale=scale), *axes), first.extent % length < 1
+
+
+def _over(contraction: Contraction, *reduced: Axis) -> Contraction:
+    return replace(contraction, stage=replace(contraction.stage, reduced=reduced))
