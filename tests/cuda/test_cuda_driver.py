@@ -163,6 +163,25 @@ def test_dynamic_shared_memory(gpu):
         gpu.ops.reverse(x, x)
 
 
+@with_gpus(80)
+def test_a_failed_call_gives_the_l2_cache_back(gpu):
+    """Host code returns at its first error, and so never says to stop persisting."""
+    persist = gpu.ops.runtime._control("builtin", 2, "tvm_buildhook.cuda_persist")
+    x, too_large = gpu.empty(256), gpu.empty(100, 256)
+    gpu.write("persisting_bytes", 7)
+    for failing, words in [
+        ("cuModuleLoadData", "cannot load it"),
+        ("cuModuleGetFunction", "cannot load reverse_kernel"),
+        ("", "dynamic shared memory"),
+    ]:
+        persist(ctypes.c_void_p(address(x)), 1024, 0.5)
+        assert gpu.read("persisting_bytes") == 1024
+        with gpu.failing(failing, rig.ILLEGAL_ADDRESS), raises(RuntimeError, words):
+            gpu.ops.reverse(too_large, too_large)
+        assert gpu.read("persisting_bytes") == 7, words
+        assert "window" not in gpu.launch(gpu.ops.add, x, x, x)
+
+
 @with_gpus(80, 90)
 def test_cluster_cooperative_and_dependent_launches(gpu):
     hopper = gpu.module("hopper")

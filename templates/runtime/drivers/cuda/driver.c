@@ -11,8 +11,8 @@
 #include "device.c"
 #include "memory.c"
 #include "results.c"
-#include "levels.c"
 #include "persistence.c"
+#include "levels.c"
 #include "launch.c"
 #include "tensor_map.c"
 

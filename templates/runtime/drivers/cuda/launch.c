@@ -72,6 +72,7 @@ static int cuda_load_function(int32_t device, void* module, const TbhFunctionInf
   cuda_leave(&scope);
   if (result) {
     free(function);
+    cuda_close_window();
     return cuda_check(result, "cannot load %s on cuda:%d, %s", info->name, device,
                       cuda_devices[device].description);
   }
@@ -181,7 +182,10 @@ static int cuda_launch(int32_t device, void* loaded, const TbhLaunch* launch) {
       .hStream = cuda_stream(device),
       .attrs = attributes,
   };
-  if (cuda_check_extents(launch) || cuda_configure(device, function, launch, &config)) return -1;
+  if (cuda_check_extents(launch) || cuda_configure(device, function, launch, &config)) {
+    cuda_close_window();
+    return -1;
+  }
 
   void* few[CUDA_STACK_ARGUMENTS];
   void** parameters = info->num_args <= CUDA_STACK_ARGUMENTS ? few : malloc(info->num_args * sizeof(void*));
@@ -195,7 +199,7 @@ static int cuda_launch(int32_t device, void* loaded, const TbhLaunch* launch) {
   if (!result) result = cuda_api.cuLaunchKernelEx(&config, function->handle, parameters, NULL);
   cuda_leave(&scope);
   if (parameters != few) free(parameters);
-  if (result) cuda_stop_persisting(NULL, NULL, 0, NULL); /* which host code will not get to */
+  if (result) cuda_close_window();
   return cuda_check(result, "cannot launch %s with grid (%u, %u, %u) and block (%u, %u, %u) on cuda:%d, %s",
                     info->name, config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimX,
                     config.blockDimY, config.blockDimZ, device, cuda_devices[device].description);

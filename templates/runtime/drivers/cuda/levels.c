@@ -79,6 +79,7 @@ static int cuda_load_module(int32_t device, TbhReader code, void** module) {
   *module = loaded;
   if (!result) return 0;
 
+  cuda_close_window();
   char images[640] = "";
   cuda_list_images(fatbin, images, sizeof images);
   return cuda_check(result, "the kernel was built as %s; cuda:%d is %s, and cannot load it", images, device,

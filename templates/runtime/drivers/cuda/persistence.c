@@ -10,16 +10,21 @@ static TBH_THREAD_LOCAL struct {
   size_t earlier_limit;
 } cuda_window;
 
-static int cuda_stop_persisting(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* returned) {
-  (void)self, (void)args, (void)count, (void)returned;
-  if (!cuda_window.attribute.id) return 0;
+/* A load or a launch that fails calls this too, since host code then returns before it says to stop. */
+static CUresult cuda_close_window(void) {
+  if (!cuda_window.attribute.id) return CUDA_SUCCESS;
   cuda_window.attribute.id = 0;
   CudaScope scope;
   CUresult result = cuda_enter(cuda_window.device, CUDA_AT_ONCE, &scope);
   if (!result) result = cuda_api.cuCtxResetPersistingL2Cache();
   if (!result) result = cuda_api.cuCtxSetLimit(CU_LIMIT_PERSISTING_L2_CACHE_SIZE, cuda_window.earlier_limit);
   cuda_leave(&scope);
-  return cuda_check(result, "cannot give back the L2 cache of cuda:%d", cuda_window.device);
+  return result;
+}
+
+static int cuda_stop_persisting(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* returned) {
+  (void)self, (void)args, (void)count, (void)returned;
+  return cuda_check(cuda_close_window(), "cannot give back the L2 cache of cuda:%d", cuda_window.device);
 }
 
 /* Its arguments: an address, the bytes from there, and the share of their accesses that are to persist. */
@@ -28,7 +33,8 @@ static int cuda_persist(void* self, const TVMFFIAny* args, int32_t count, TVMFFI
     return tbh_raise("TypeError", "tvm_buildhook.cuda_persist takes an address, a size and a float");
   }
   if (cuda_stop_persisting(self, args, count, returned) != 0) return -1;
-  if (args[1].v_int64 <= 0 || !cuda_api.cuCtxResetPersistingL2Cache) return 0;
+  bool has_functions = cuda_api.cuCtxGetLimit && cuda_api.cuCtxSetLimit && cuda_api.cuCtxResetPersistingL2Cache;
+  if (args[1].v_int64 <= 0 || !has_functions) return 0;
 
   int device = 0, most = 0;
   CudaScope scope = {0};
