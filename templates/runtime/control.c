@@ -35,23 +35,17 @@ static int return_manifest(TVMFFIAny* result) {
 }
 
 static int return_cpu_support(const TVMFFIAny* level, TVMFFIAny* result) {
-  TVMFFIByteArray text = string_of(level);
-  Phrase name;
-  snprintf(name.text, sizeof name.text, "%.*s", (int)text.size, text.data);
-  return return_integer(kTVMFFIBool, tbh_cpu_supports(name.text), result);
+  return return_integer(kTVMFFIBool, tbh_cpu_supports(string_phrase(level).text), result);
 }
 
 static TBH_PACKED(describe_results) { return dispatch(self, DESCRIBE_ONLY, args, num_args, result); }
 static TBH_PACKED(call_copying) { return dispatch(self, COPYING_CALL, args, num_args, result); }
 
-static int return_function(const TVMFFIAny* name, TVMFFISafeCallType function, TVMFFIAny* result) {
+/* Returns `call` as a function whose `self` is the entry of that name. */
+static int return_for_entry(const TVMFFIAny* name, TVMFFISafeCallType call, TVMFFIAny* result) {
   for (size_t i = 0; i < tbh_module.num_entries; ++i) {
-    if (!is_string(name, tbh_module.entries[i]->name)) continue;
-    TVMFFIObjectHandle object = NULL;
-    tbh_pin_library(); /* the function does not keep its module */
-    if (TVMFFIFunctionCreate((void*)tbh_module.entries[i], function, NULL, &object) != 0) return -1;
-    *result = (TVMFFIAny){.type_index = kTVMFFIFunction, .v_obj = object};
-    return 0;
+    const TbhEntry* entry = tbh_module.entries[i];
+    if (is_string(name, entry->name)) return return_function((void*)entry, call, NULL, result);
   }
   TVMFFIByteArray text = string_of(name);
   return tbh_raise("KeyError", "there is no kernel \"%.*s\"", (int)text.size, text.data);
@@ -61,8 +55,8 @@ TBH_PACKED(tbh_control) {
   (void)self;
   if (IS_REQUEST("manifest", 0)) return return_manifest(result);
   if (IS_REQUEST("cpu_supports", 1)) return return_cpu_support(&args[1], result);
-  if (IS_REQUEST("result_shapes", 1)) return return_function(&args[1], describe_results, result);
-  if (IS_REQUEST("copying", 1)) return return_function(&args[1], call_copying, result);
+  if (IS_REQUEST("result_shapes", 1)) return return_for_entry(&args[1], describe_results, result);
+  if (IS_REQUEST("copying", 1)) return return_for_entry(&args[1], call_copying, result);
   int status = serve_request(args, num_args, result);
   return status <= 0 ? status : tbh_raise("TypeError", "runtime(): unknown request, or the wrong arguments for it");
 }

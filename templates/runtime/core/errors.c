@@ -71,15 +71,21 @@ static bool is_string(const TVMFFIAny* value, const char* text) {
   return string.size == strlen(text) && memcmp(string.data, text, string.size) == 0;
 }
 
+/* The string with a NUL at its end, which not every form has. A long one is cut short. */
+static Phrase string_phrase(const TVMFFIAny* value) {
+  TVMFFIByteArray string = string_of(value);
+  Phrase phrase;
+  snprintf(phrase.text, sizeof phrase.text, "%.*s", (int)string.size, string.data);
+  return phrase;
+}
+
 static Phrase dtype_phrase(DLDataType dtype) {
-  Phrase phrase = {"an unknown dtype"};
   TVMFFIAny name = {0};
   if (TVMFFIDataTypeToString(&dtype, &name) != 0) {
     drop_raised_error();
-    return phrase;
+    return (Phrase){"an unknown dtype"};
   }
-  TVMFFIByteArray string = string_of(&name);
-  snprintf(phrase.text, sizeof phrase.text, "%.*s", (int)string.size, string.data);
+  Phrase phrase = string_phrase(&name);
   if (name.type_index >= kTVMFFIStaticObjectBegin) TVMFFIObjectDecRef(name.v_obj);
   return phrase;
 }
@@ -115,6 +121,15 @@ static Phrase device_phrase(DLDevice device) {
 
 static int return_integer(int32_t type, int64_t value, TVMFFIAny* result) {
   *result = (TVMFFIAny){.type_index = type, .v_int64 = value};
+  return 0;
+}
+
+/* `deleter` may be NULL. If this fails, `self` is still the caller's. */
+static int return_function(void* self, TVMFFISafeCallType call, void (*deleter)(void*), TVMFFIAny* result) {
+  TVMFFIObjectHandle function = NULL;
+  tbh_pin_library(); /* the function does not keep its module */
+  if (TVMFFIFunctionCreate(self, call, deleter, &function) != 0) return -1;
+  *result = (TVMFFIAny){.type_index = kTVMFFIFunction, .v_obj = function};
   return 0;
 }
 

@@ -64,11 +64,7 @@ static int return_reordered(const TVMFFIAny* function, const TVMFFIAny* places, 
   reordering->function = owned.v_obj;
   reordering->count = count;
   for (int32_t i = 0; i < count; ++i) reordering->places[i] = (int32_t)places[i].v_int64;
-  TVMFFIObjectHandle object = NULL;
-  tbh_pin_library();
-  if (TVMFFIFunctionCreate(reordering, call_reordered, delete_reordering, &object) != 0) {
-    return delete_reordering(reordering), -1;
-  }
-  *result = (TVMFFIAny){.type_index = kTVMFFIFunction, .v_obj = object};
-  return 0;
+  int status = return_function(reordering, call_reordered, delete_reordering, result);
+  if (status != 0) delete_reordering(reordering);
+  return status;
 }

@@ -20,9 +20,7 @@ static int return_description(DLDevice device, TVMFFIAny* result) {
 }
 
 static int return_device_code(const TVMFFIAny* target, int64_t index, TVMFFIAny* result) {
-  TVMFFIByteArray text = string_of(target);
-  Phrase kind;
-  snprintf(kind.text, sizeof kind.text, "%.*s", (int)text.size, text.data);
+  Phrase kind = string_phrase(target);
   TbhReader blob = {tbh_module.blob, (size_t)tbh_module.blob_size, false}, payload, rest = {.failed = true};
   TbhFunctionInfo none; /* no function has the empty name, so the search only passes over the map */
   if (tbh_find_module(blob, (size_t)index, kind.text, &payload)) tbh_find_function(payload, "", &none, &rest);
@@ -36,15 +34,10 @@ static int return_device_code(const TVMFFIAny* target, int64_t index, TVMFFIAny*
 static int return_builtin(int64_t device_type, const TVMFFIAny* name, TVMFFIAny* result) {
   const Devices* devices = open_device((DLDevice){(DLDeviceType)device_type, 0});
   if (!devices) return -1;
-  TVMFFIByteArray text = string_of(name);
-  Phrase wanted;
-  snprintf(wanted.text, sizeof wanted.text, "%.*s", (int)text.size, text.data);
+  Phrase wanted = string_phrase(name);
   TVMFFISafeCallType builtin = devices->driver->find_builtin ? devices->driver->find_builtin(wanted.text) : NULL;
   if (!builtin) return tbh_raise("KeyError", "%s has no function \"%s\"", devices->driver->name, wanted.text);
-  TVMFFIObjectHandle object = NULL;
-  if (TVMFFIFunctionCreate(NULL, builtin, NULL, &object) != 0) return -1;
-  *result = (TVMFFIAny){.type_index = kTVMFFIFunction, .v_obj = object};
-  return 0;
+  return return_function(NULL, builtin, NULL, result);
 }
 
 static int synchronize(DLDevice device) {
