@@ -4,7 +4,8 @@
 
 #include "core/call.h"
 
-/* What a device stores for an access that fails. The first of a table only says that one has. */
+/* What a device stores for an access that fails, in a table with a place for each access. The table's first
+ * place is no access's: it only says that some access has failed. */
 typedef struct {
   int64_t index, size_plus_one;
 } Fault;

@@ -65,8 +65,10 @@ static int wait_for_tasks(int task_id, TbhParallelEnv* env) { return tbh_paralle
 static int look_up_function(void* context, const char* name, TVMFFIObjectHandle* out) {
   *out = NULL;
   if (context && find_device_function(context, name, out) != 0) return -1;
-  TVMFFISafeCallType own = find_sort(name) ? find_sort(name) : find_reporter(name);
-  if (!*out && own) return TVMFFIFunctionCreate(NULL, own, NULL, out);
-  if (!*out && TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, strlen(name)}, out) != 0) return -1;
+  if (*out) return 0;
+  TVMFFISafeCallType own = find_sort(name);
+  if (!own) own = find_reporter(name);
+  if (own) return TVMFFIFunctionCreate(NULL, own, NULL, out);
+  if (TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, strlen(name)}, out) != 0) return -1;
   return *out ? 0 : tbh_raise("RuntimeError", "it calls the function \"%s\", which is not registered", name);
 }

@@ -63,7 +63,8 @@ static int reserve(Frame* frame, int32_t number, uint64_t bytes, size_t kept) {
 /* A new tensor: in a storage, over the data of the slot `other`, or over the constant `other`. */
 static int make_tensor(Frame* frame, const TbhStep* step) {
   DLTensor* tensor = define_tensor(frame, step);
-  if (!tensor || !element_count(tensor)) return tensor ? 0 : -1;
+  if (!tensor) return -1;
+  if (!element_count(tensor)) return 0;
   if (step->kind == TBH_STEP_WEIGHT) return find_weight((size_t)step->other, tensor);
   if (step->kind == TBH_STEP_VIEW) return tensor->data = tensor_of(&frame->slots[step->other])->data, 0;
   if (reserve(frame, step->storage, byte_count(tensor), 0) != 0) return -1;
@@ -94,8 +95,10 @@ static int run_unit(Frame* frame, const TbhStep* step) {
     const TbhSize* size = &step->sizes[i];
     if (size->operation == TBH_VALUE) {
       frame->operands[i] = frame->slots[size->parameter];
-    } else if (set_number(&frame->operands[i], 0), size_of(frame, size, &frame->operands[i].v_int64) != 0) {
-      return -1;
+    } else {
+      int64_t value = 0;
+      if (size_of(frame, size, &value) != 0) return -1;
+      set_number(&frame->operands[i], value);
     }
   }
   if (observer) return run_observed(frame, step);
@@ -196,7 +199,9 @@ static int run_step(Frame* frame, const TbhStep* step, int32_t* next) {
 TBH_PACKED(tbh_run_model) {
   const Call* call = self;
   const TbhModel* model = call->variant->model;
-  size_t count = (size_t)model->num_slots, values = count + (size_t)model->most_sizes + 1, axes = (size_t)model->most_axes;
+  /* One block holds all of the frame's arrays. The operands have one more place, for the observer. */
+  size_t count = (size_t)model->num_slots, axes = (size_t)model->most_axes;
+  size_t values = count + (size_t)model->most_sizes + 1;
   TVMFFIAny* slots = calloc(1, values * sizeof(TVMFFIAny) + count * (axes * sizeof(int64_t) + sizeof(DLTensor)) +
                                    (size_t)model->num_storages * sizeof(Storage));
   if (!slots) return raise_no_memory();

@@ -48,7 +48,8 @@ static inline size_t collect_items(const SortLines* lines, const char* line, int
   const uint64_t is_float = is_integer_dtype(dtype) ? 0 : UINT64_MAX, flip = lines->sort.is_ascending ? 0 : UINT64_MAX;
   /* A float is ordered as the integer that its sign and magnitude make. */
   const uint64_t zero = (dtype.code == kDLUInt ? 0 : sign) ^ flip, last_number = is_float ? zero + infinity : UINT64_MAX;
-  const uint64_t beyond = limit < last_number ? last_number - limit : 0; /* keys of numbers past the limit */
+  /* Most elements of a top-k have one of the `beyond` keys after the limit, and need no test for NaN. */
+  const uint64_t beyond = limit < last_number ? last_number - limit : 0;
   const int64_t stride = lines->step * size, length = lines->length;
   size_t count = 0;
   int64_t i = *at;
@@ -66,8 +67,8 @@ static inline size_t collect_items(const SortLines* lines, const char* line, int
 }
 
 static void store_index(char* place, DLDataType dtype, int64_t index) {
-  double wide = (double)index;
-  TVMFFIAny value = is_integer_dtype(dtype) ? (TVMFFIAny){.v_int64 = index} : (TVMFFIAny){.v_float64 = wide};
+  TVMFFIAny value = {.v_int64 = index};
+  if (!is_integer_dtype(dtype)) value.v_float64 = (double)index;
   TbhArgument converted = convert_argument(dtype, &value);
   memcpy(place, &converted.bits, dtype.bits / 8);
 }

@@ -19,11 +19,14 @@ static void** weights_on(const Devices* devices, DLDevice device) {
   return tbh_load_pointer(table);
 }
 
-static int upload_weight(const Devices* devices, int32_t device, const void* host, size_t bytes, void** kept) {
+/* `weight` names the device, and its data is still that in the blob. */
+static int upload_weight(const Devices* devices, const DLTensor* weight, void** kept) {
   const TbhDriver* driver = devices->driver;
+  int32_t device = weight->device.device_id;
+  size_t bytes = (size_t)byte_count(weight);
   void* data = NULL;
   if (allocate_on(devices, device, bytes, &data) != 0) return -1;
-  int status = driver->upload(device, data, host, bytes);
+  int status = driver->upload(device, data, weight->data, bytes);
   /* Another thread may use it next, on a stream of its own. */
   if (status == 0 && newer_members(driver)->synchronize) status = driver->synchronize(device);
   if (status != 0) return driver->release(device, data), -1;
@@ -39,9 +42,8 @@ static int find_weight(size_t constant, DLTensor* tensor) {
   void** weights = devices ? weights_on(devices, tensor->device) : NULL;
   if (!weights) return -1;
   if (!tbh_load_pointer(&weights[constant])) {
-    size_t bytes = (size_t)byte_count(tensor);
     tbh_lock(&upload_lock);
-    int status = weights[constant] ? 0 : upload_weight(devices, tensor->device.device_id, tensor->data, bytes, &weights[constant]);
+    int status = weights[constant] ? 0 : upload_weight(devices, tensor, &weights[constant]);
     tbh_unlock(&upload_lock);
     if (status != 0) return -1;
   }

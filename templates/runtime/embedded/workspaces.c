@@ -33,7 +33,8 @@ typedef struct Workspace {
 
 static void* workspace_pools[NUM_DRIVERS]; /* for each driver, a WorkspacePool for each device */
 static void* all_pools;
-static uint32_t has_large_workspaces, last_sweep; /* the second in which it was */
+static uint32_t has_large_workspaces;
+static uint32_t last_sweep; /* when release_stale_workspaces last went through the pools, in seconds */
 static TBH_THREAD_LOCAL Workspace* newest_workspace;
 
 static size_t pooled_size(int index) {

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-/* Each architecture gives its levels, and the index of its best among those that include the ones before. */
+/* Each architecture lists its levels. Each of the first includes those before it, and tbh_cpu_best_level gives
+ * the index of the last that the processor has. Any others stand alone: tbh_cpu_further_levels gives a bit each. */
 #if defined(__x86_64__) || defined(_M_X64)
 
 static const char* const tbh_cpu_levels[] = {"x86-64",         "x86-64-v2",      "x86-64-v3",     "x86-64-v4",
@@ -116,11 +117,6 @@ static int tbh_cpu_best_level(void) {
 #else
 static int tbh_cpu_best_level(void) { return 0; }
 #endif
-
-#elif defined(__hexagon__)
-
-static const char* const tbh_cpu_levels[] = {"hexagon"};
-static int tbh_cpu_best_level(void) { return 0; }
 
 #else
 #error "tvm-buildhook has no CPU levels for this architecture"

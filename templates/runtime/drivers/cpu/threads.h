@@ -10,11 +10,14 @@ typedef struct {
   int32_t num_task;
 } TbhParallelEnv;
 
-enum { TBH_ANY_TASKS = -1 }; /* several for each thread, so that they can have no barrier */
+enum { TBH_ANY_TASKS = -1 };
 
 /* Runs `task` once for each id below env->num_task, and gives 0 or the first failure, whose error is then
- * raised in the calling thread. `num_tasks` is the most tasks to make, or 0 for one for each thread. A
- * launch that finds the pool at work, for another thread or round this very call, makes a single task. */
+ * raised in the calling thread.
+ *
+ * `num_tasks` is the most tasks to make, or 0 for one for each thread. TBH_ANY_TASKS makes several for each
+ * thread, which evens out the load; those do not all run at once, so they must not use the barrier. A launch
+ * that finds the pool at work, for another thread or round this very call, makes a single task. */
 TBH_INTERNAL int tbh_parallel_launch(int (*task)(int task_id, TbhParallelEnv* env, void* closure),
                                      void* closure, int num_tasks);
 

@@ -79,7 +79,7 @@ static void cuda_release_workspace(int32_t device, void* data) {
     return;
   }
   CudaScope scope;
-  /* At once, or a capture on another thread's stream would take offence. */
+  /* CUDA_AT_ONCE, or this would break a capture on another thread's stream. */
   if (!cuda_enter(device, CUDA_AT_ONCE, &scope))
     cuda_api.cuMemFreeAsync(cuda_address(data), cuda_stream(device));
   cuda_leave(&scope);

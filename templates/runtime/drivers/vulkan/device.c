@@ -110,7 +110,7 @@ static void vulkan_query_device(VulkanDevice* device) {
     VULKAN_CHAIN(device->core, device->atomics,
                  VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_INT64_FEATURES);
   }
-  vulkan_use_extension(device, list, "VK_KHR_portability_subset"); /* who has it demands it */
+  vulkan_use_extension(device, list, "VK_KHR_portability_subset"); /* a device that has it requires it */
   free(list.items);
 
   vulkan.GetPhysicalDeviceProperties2(device->physical, &properties);

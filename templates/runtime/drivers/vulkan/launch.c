@@ -124,8 +124,8 @@ static TbhReader vulkan_find_shader(TbhReader shaders, const char* name, const c
   return (TbhReader){0};
 }
 
-/* Prefers the shader that uses subgroups. That takes each for a run of threads along x, and Vulkan does not say
- * how a device fills one from several rows. */
+/* Prefers the shader that uses subgroups. It counts on each subgroup being a run of threads along x, and Vulkan
+ * does not say how a device fills a subgroup from several rows. So rows must be whole subgroups. */
 static TbhReader vulkan_choose_shader(const VulkanDevice* device, TbhReader shaders, const char* name, uint32_t* flags) {
   TbhReader code = vulkan_find_shader(shaders, name, ".subgroups", flags);
   uint32_t size = device->subgroups.subgroupSize, least = *flags >> VULKAN_SUBGROUP_SIZE_SHIFT & 0xFF;
