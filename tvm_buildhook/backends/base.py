@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ..blob.format import DevicePayload
+
 if TYPE_CHECKING:
     from pathlib import Path
 
@@ -194,6 +196,7 @@ class Backend:
         raise NotImplementedError
 
     def compile(self, source: DeviceSource, level: str) -> DeviceCode:
+        """Compile the device functions that another compiler wrote for one kernel."""
         raise NotImplementedError
 
     def merge(self, payloads: Mapping[str, bytes], newest: str, platform: Platform) -> bytes:
@@ -222,6 +225,12 @@ class GpuBackend(Backend):
     def with_dumps(self, payload: bytes) -> DeviceCode:
         """Give a payload whose own files are all there is to dump."""
         return DeviceCode(payload, {name: bytes(code) for name, code in self.extract(memoryview(payload))})
+
+    def only_file(self, payload: memoryview, suffix: str) -> Sequence[tuple[str, memoryview]]:
+        """Do what `extract` does, for a payload that has the code of all its functions in one piece."""
+        module = DevicePayload.parse(payload)
+        stem = min((function.name for function in module.functions), default=self.name)
+        return [(f"{stem}.{suffix}", memoryview(module.code))]
 
 
 @dataclass(frozen=True)

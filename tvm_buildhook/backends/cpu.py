@@ -39,7 +39,7 @@ _LEVELS = {
     "armv8.2-a": _Level("aarch64", "generic", 128, ("+neon", "+fullfp16", "+dotprod")),
     "armv8.6-a": _Level("aarch64", "generic", 128, ("+neon", "+fullfp16", "+dotprod", "+i8mm", "+bf16")),
 }
-# Levels with more dot products, by the level that they follow. No author chooses these.
+# Levels with more dot products, by the level that they follow. A kernel that gains from one gets it unasked.
 _FURTHER_LEVELS = {
     "x86-64-v3": {"x86-64-v3-vnni": _Level("x86_64", "x86-64-v3", 256, ("+avxvnni",))},
     "x86-64-v4": {
@@ -155,11 +155,11 @@ class CpuBackend(ProcessorBackend):
         from ..schedule.tuned import architecture
 
         theirs, ours = architecture(tuned_for), architecture(target.attrs)
-        if has_intrinsics:
-            return theirs in ("", ours) and _vector_features(Target(dict(tuned_for))) <= _vector_features(
-                target
-            )
-        return (theirs == "hexagon") == (ours == "hexagon")
+        if not has_intrinsics:
+            return (theirs == "hexagon") == (ours == "hexagon")
+        if theirs not in ("", ours):
+            return False
+        return _vector_features(Target(dict(tuned_for))) <= _vector_features(target)
 
     def ffi_prefix(self, platform: Platform) -> str:
         return FFI_PREFIX if platform.is_dsp else ""

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..blob.format import DevicePayload
 from ..util import zig
 from ..util.errors import BuildError
 from .base import DeviceCode, GpuBackend
@@ -66,9 +65,7 @@ class ROCmBackend(GpuBackend):
         return self.with_dumps(build_payload(functions, target))
 
     def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:
-        module = DevicePayload.parse(payload)
-        stem = min((function.name for function in module.functions), default=self.name)
-        return [(f"{stem}.hsaco", memoryview(module.code))]
+        return self.only_file(payload, "hsaco")
 
 
 def _link_hsaco(code: bytes) -> bytes:

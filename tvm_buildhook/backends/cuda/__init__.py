@@ -145,9 +145,7 @@ class CudaBackend(GpuBackend):
         return DevicePayload("fatbin", images[min(images)].functions, code).to_bytes()
 
     def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:
-        module = DevicePayload.parse(payload)
-        stem = min((function.name for function in module.functions), default="module")
-        return [(f"{stem}.fatbin", memoryview(module.code))]
+        return self.only_file(payload, "fatbin")
 
     def _archs(self, platform: Platform | None = None) -> list[Arch]:
         more = [_JETSON_ORIN] if self.archs == _DEFAULT_ARCHS and _may_be_tegra(platform) else []

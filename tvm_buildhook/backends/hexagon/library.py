@@ -48,7 +48,7 @@ def build_payload(kernels: Carried, cache: Cache) -> bytes:
 def _compile(source: str, folder: Path) -> bytes:
     (folder / "source.c").write_text(source, encoding="utf-8")
     headers = zig.home() / "lib"
-    # Of musl's headers only string.h is read, which means the same under any C library.
+    # Of musl's headers only string.h is read, by builtins.c, and it means the same under any C library.
     libc = (headers / "libc" / "include" / name for name in ("hexagon-linux-musl", "generic-musl"))
     includes = (*resources.runtime_include_dirs(), headers / "include", *libc)
     flags = (f"--target={TRIPLE}", f"-mcpu={_OLDEST_CPU}", *_C_FLAGS, *(f"-I{path}" for path in includes))

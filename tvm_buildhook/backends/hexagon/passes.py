@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
+from ...tir.ir import operator, rewrite
 from ...tir.passes import map_functions
 
 _DEVICE = (16, 0)  # kDLHexagon
@@ -18,21 +18,13 @@ _LARGEST_ON_STACK = 2048  # the default matmul's accumulator, which LLVM keeps i
 
 
 def rewrite_host(host: tvm.IRModule) -> tvm.IRModule:
-    def rewrite(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    def apply_steps(func: tirx.PrimFunc) -> tirx.PrimFunc:
         body = func.body
         for step in (_wait_for_every_queue, _lower_dma, _lower_vtcm, _spare_the_stack, _avoid_table_lookups):
             body = step(body)
         return func.with_body(body)
 
-    return map_functions(host, rewrite)
-
-
-def _is_call(node: Any, name: str) -> bool:
-    return isinstance(node, tvm.ir.Call) and getattr(node.op, "name", "") == f"tirx.{name}"
-
-
-def _rewrite(body: tirx.Stmt, kind: type, rewrite: Callable[[Any], Any]) -> tirx.Stmt:
-    return tvm_ffi.structural_map(body, (kind, rewrite))
+    return map_functions(host, apply_steps)
 
 
 def _lower_vtcm(body: tirx.Stmt) -> tirx.Stmt:
@@ -45,7 +37,10 @@ def _lower_vtcm(body: tirx.Stmt) -> tirx.Stmt:
         statements: list[tirx.Stmt] = []
         frees: list[tirx.Stmt] = []
         for statement in scope.seq:
-            if isinstance(statement, tirx.DeclBuffer) and _is_call(statement.data, "nd_mem_alloc_with_scope"):
+            if (
+                isinstance(statement, tirx.DeclBuffer)
+                and operator(statement.data) == "nd_mem_alloc_with_scope"
+            ):
                 buffer, element = statement.buffer, statement.buffer.ty.dtype.dtype
                 # In bytes, because the call has no way to say that the elements are vectors.
                 size = tirx.const((element.bits * element.lanes + 7) // 8, "int64")
@@ -62,19 +57,18 @@ def _lower_vtcm(body: tirx.Stmt) -> tirx.Stmt:
             statements.append(statement)
         return tirx.SeqStmt([*statements, *frees]) if frees else scope
 
-    return _rewrite(body, tirx.SeqStmt, lower)
+    return rewrite(body, tirx.SeqStmt, lower)
 
 
 def _lower_dma(body: tirx.Stmt) -> tirx.Stmt:
     """Lowered for the llvm kind, these would call "device_api.cpu"."""
 
     def lower(call: tvm.ir.Call) -> Any:
-        for name in ("dma_copy", "dma_wait", "dma_start_group", "dma_end_group"):
-            if _is_call(call, name):
-                return tirx.call_packed(f"device_api.hexagon.{name}", *call.args)
+        if (name := operator(call)) in ("dma_copy", "dma_wait", "dma_start_group", "dma_end_group"):
+            return tirx.call_packed(f"device_api.hexagon.{name}", *call.args)
         return call
 
-    return _rewrite(body, tvm.ir.Call, lower)
+    return rewrite(body, tvm.ir.Call, lower)
 
 
 def _spare_the_stack(body: tirx.Stmt) -> tirx.Stmt:
@@ -89,7 +83,7 @@ def _spare_the_stack(body: tirx.Stmt) -> tirx.Stmt:
         memory = tirx.decl_buffer(buffer.ty.shape, str(element), buffer.name, scope="global", layout=None)
         return tirx.SeqStmt([tirx.AllocBuffer(memory), tirx.DeclBuffer(buffer, data=memory.data)])
 
-    return _rewrite(body, tirx.AllocBuffer, move)
+    return rewrite(body, tirx.AllocBuffer, move)
 
 
 def _wait_for_every_queue(body: tirx.Stmt) -> tirx.Stmt:
@@ -103,7 +97,7 @@ def _wait_for_every_queue(body: tirx.Stmt) -> tirx.Stmt:
         {
             call.args[0].value
             for call in calls
-            if _is_call(call, name) and isinstance(call.args[0], tirx.IntImm)
+            if operator(call) == name and isinstance(call.args[0], tirx.IntImm)
         }
         for name in ("dma_copy", "dma_wait")
     )
@@ -116,7 +110,7 @@ def _wait_for_every_queue(body: tirx.Stmt) -> tirx.Stmt:
 
     def drop_group(statement: tirx.Evaluate) -> tirx.Stmt:
         call = statement.value
-        is_group = _is_call(call, "dma_start_group") or _is_call(call, "dma_end_group")
+        is_group = operator(call) in ("dma_start_group", "dma_end_group")
         return (
             tirx.Evaluate(0) if is_group and getattr(call.args[0], "value", None) in unawaited else statement
         )
@@ -126,7 +120,7 @@ def _wait_for_every_queue(body: tirx.Stmt) -> tirx.Stmt:
             return commit
         return tirx.SeqStmt([commit, tirx.Evaluate(tirx.call_intrin("int32", "tirx.dma_wait", queue, 0))])
 
-    return _rewrite(_rewrite(body, tirx.Evaluate, drop_group), tirx.AttrStmt, wait) if unawaited else body
+    return rewrite(rewrite(body, tirx.Evaluate, drop_group), tirx.AttrStmt, wait) if unawaited else body
 
 
 def _avoid_table_lookups(body: tirx.Stmt) -> tirx.Stmt:
@@ -148,4 +142,4 @@ def _avoid_table_lookups(body: tirx.Stmt) -> tirx.Stmt:
         loads = [load.source[tirx.Shuffle([indices], [lane])] for lane in range(lanes)]
         return tirx.Let(indices, index, tirx.Shuffle(loads, list(range(lanes))))
 
-    return _rewrite(body, tvm.ir.TensorLoad, gather)
+    return rewrite(body, tvm.ir.TensorLoad, gather)

@@ -26,7 +26,8 @@ class OpenCLBackend(GpuBackend):
 
         from ...tir.lockstep import barriers, exchanges, map_authored, races
 
-        # TVM's barrier orders only local memory.
+        # TVM's barrier orders only local memory. TIR cannot name a macro, so the flags are written as a call,
+        # which comes out as `A | B | (0)`.
         fences = tirx.call_pure_extern("int32", "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE | ", 0)
         whole = tirx.Evaluate(tirx.call_extern("int32", "barrier", fences))
         return map_authored(
@@ -45,6 +46,4 @@ class OpenCLBackend(GpuBackend):
         return DeviceCode(replace(module, code=source).to_bytes(), {"cl": source})
 
     def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:
-        module = DevicePayload.parse(payload)
-        name = module.functions[0].name if module.functions else self.name
-        return [(f"{name}.cl", memoryview(module.code))]
+        return self.only_file(payload, "cl")

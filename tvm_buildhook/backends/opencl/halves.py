@@ -11,11 +11,10 @@ import re
 import tvm
 from tvm import ir, tirx
 
-from ...tir.ir import Expr, nodes, operator
+from ...tir.ir import COMPARISONS, Expr, nodes, operator
 from ...util import resources
 from ..c_like import math_call, next_after, rewrite_functions
 
-_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Mod, tirx.Min, tirx.Max)
 _OURS = re.compile(r"\w+_to_half|half_to_float|v(load|store)\d+|\(\w+\)(TBH_SELECT)?|as_\w+")
 _TVM_DEMAND = re.compile(r'#error "Half precision floating point not supported[^\n]*\n')
@@ -65,7 +64,7 @@ def _number(number: Expr) -> Expr:
 
 def compute_in_float32(functions: tvm.IRModule) -> tvm.IRModule:
     rules = [
-        ((*_ARITHMETIC, *_COMPARISONS), _binary),
+        ((*_ARITHMETIC, *COMPARISONS), _binary),
         (tirx.Cast, _cast),
         (ir.Call, _call),
         (tirx.FloatImm, _number),
@@ -73,17 +72,16 @@ def compute_in_float32(functions: tvm.IRModule) -> tvm.IRModule:
     return rewrite_functions(functions, rules)
 
 
+def _is_foreign(call: Expr) -> bool:
+    if operator(call) in ("call_extern", "call_pure_extern"):
+        return not _OURS.fullmatch(call.args[0].value)
+    return "texture" in operator(call)
+
+
 def _needs_device_support(functions: tvm.IRModule) -> bool:
     """Say whether a float16 goes to or comes from a function of the author's choosing, or an image."""
-    for call in nodes([func.body for func in functions.functions.values()], ir.Call):
-        is_extern = operator(call) in ("call_extern", "call_pure_extern") and not _OURS.fullmatch(
-            call.args[0].value
-        )
-        if (is_extern or "texture" in operator(call)) and any(
-            "float16" in str(x.ty) for x in (call, *call.args)
-        ):
-            return True
-    return False
+    calls = nodes([func.body for func in functions.functions.values()], ir.Call)
+    return any("float16" in str(x.ty) for call in filter(_is_foreign, calls) for x in (call, *call.args))
 
 
 def support(source: str, functions: tvm.IRModule) -> tuple[str, str]:

@@ -23,7 +23,11 @@ _SCOPES = {"shared.dyn": "shared", "global": "local"}
 
 
 def _call_opencl(node: Any) -> Any:
-    """TVM calls C's atanf and the like, which OpenCL lacks, or leaves them be. It reinterprets by pointer."""
+    """Call OpenCL's own functions.
+
+    TVM reinterprets through a pointer, and knows no barrier for "shared.dyn". It calls math functions by C's
+    names, such as atanf, which OpenCL lacks, or leaves them unresolved.
+    """
     if operator(node) == "reinterpret" and all(_is_number(x) for x in (node, node.args[0])):
         value = tirx.call_pure_extern(node.args[0].ty, f"({type_name(dtype(node.args[0]))})", node.args[0])
         return tirx.call_pure_extern(node.ty, f"as_{type_name(dtype(node))}", value)
@@ -45,11 +49,11 @@ def _is_number(value: Any) -> bool:
 
 
 def _extremum(node: Any) -> Any:
-    """OpenCL leaves min and max undefined for infinities and NaN."""
-    name = "fmin" if isinstance(node, tirx.Min) else "fmax"
+    """OpenCL leaves min and max undefined for infinities and NaN, and has neither for bools."""
+    is_min = isinstance(node, tirx.Min)
     if "float" in dtype(node):
-        return tirx.call_pure_extern(node.ty, name, node.a, node.b)
-    return (tirx.And if name == "fmin" else tirx.Or)(node.a, node.b) if dtype(node) == "bool" else node
+        return tirx.call_pure_extern(node.ty, "fmin" if is_min else "fmax", node.a, node.b)
+    return (tirx.And if is_min else tirx.Or)(node.a, node.b) if dtype(node) == "bool" else node
 
 
 def _select(node: Any) -> Any:
@@ -72,7 +76,10 @@ def _keep_digits(number: Any) -> Any:
 
 
 def _place_buffers(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """OpenCL declares shared memory only at the top of a kernel, and TVM knows no other scopes but local."""
+    """Declare shared memory at the top of the kernel, as OpenCL demands.
+
+    TVM's generator knows only the scopes "shared" and "local", so the others become those.
+    """
     moved, shared = {}, {}
 
     def place(allocation: Any) -> Any:

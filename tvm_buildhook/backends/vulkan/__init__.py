@@ -52,7 +52,10 @@ class VulkanBackend(GpuBackend):
         return super().schedulers(Target({**target.export(), **limits}))
 
     def replaced_passes(self, func: PrimFunc) -> tuple[str, ...]:
-        """Floats that are stored as integers need TVM's, which runs before they are legalized."""
+        """We expand an author's reductions across threads, unless the kernel has floats stored as integers.
+
+        Those need TVM's own pass, which runs before they are legalized.
+        """
         from tvm import ir
 
         from ...tir import meaning
@@ -67,9 +70,8 @@ class VulkanBackend(GpuBackend):
         return map_authored(host, lambda func: races.add_barriers(exchanges.expand_reductions(func)))
 
     def generate(self, functions: IRModule, target: Target, level: str) -> DeviceCode:
-        from .module import compile_module, register
+        from .module import compile_module
 
-        register()
         return self.with_dumps(compile_module(functions).to_bytes())
 
     def extract(self, payload: memoryview) -> Sequence[tuple[str, memoryview]]:

@@ -212,7 +212,7 @@ class Builder:
 
     @contextmanager
     def fusing(self) -> Iterator[None]:
-        """Let drivers fuse what is emitted here. Given that leave, they also make 0 of `x * 0`."""
+        """Let drivers fuse what is emitted here. They may then also fold `x * 0` to 0, even for NaN."""
         self._may_fuse = True
         yield
         self._may_fuse = False

@@ -82,7 +82,7 @@ def _is_arithmetic(node: Node) -> bool:
 
 
 def _is_fusable(node: Node) -> bool:
-    """Tell whether it is a product of floats, which a driver cannot take for zero."""
+    """Tell whether it is a product of floats with no constant zero, which a driver would fold away."""
     if kind_of(node) != "Mul" or "float" not in str(node.ty):
         return False
     factors = (x.value if kind_of(x) == "Broadcast" else x for x in (node.a, node.b))

@@ -63,7 +63,6 @@ class Op(IntEnum):
     SDiv = 135
     FDiv = 136
     UMod = 137
-    LogicalEqual = 164
     LogicalNotEqual = 165
     LogicalOr = 166
     LogicalAnd = 167
