@@ -13,8 +13,6 @@ from .interface import Interface
 from .tables import CONTROL
 
 _PACKED = "(void* self, const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result)"
-
-
 _SCALARS = {
     "bool": ("bool", "kTVMFFIBool", "v_int64"),
     "int": ("int64_t", "kTVMFFIInt", "v_int64"),
@@ -49,7 +47,7 @@ def _passing(entry: Entry, index: int, name: str) -> tuple[str, list[str]]:
 
 
 def _wrapper(entry: Entry, function: str, callee: str, results: Sequence[int]) -> list[str]:
-    """Write a C function that takes the entry's arguments, but for `results` places for new tensors.
+    """Write a C function with the entry's arguments, but a place for a new tensor at each of `results`.
 
     `callee` is the start of the call that it makes, up to the packed arguments.
     """
@@ -59,7 +57,8 @@ def _wrapper(entry: Entry, function: str, callee: str, results: Sequence[int]) -
         c_type, statements = ("TVMFFIObjectHandle*", []) if index in results else _passing(entry, index, name)
         declarations.append(f"{c_type} {name}")
         body += statements
-        places += [name] * (index in results)
+        if index in results:
+            places.append(name)
     call = f"{callee}, args, {count}, &args[{count}])"
     if results:
         body.append(f"TVMFFIObjectHandle* places[] = {{{', '.join(places)}}};")
@@ -73,10 +72,8 @@ def _wrapper(entry: Entry, function: str, callee: str, results: Sequence[int]) -
 
 
 def _functions(entry: Entry, contents: Contents, interface: Interface) -> list[str]:
-    packed, function = (
-        c_identifier(interface.own_symbol(entry.name)),
-        f"{interface.c_name}_{c_identifier(entry.name)}",
-    )
+    packed = c_identifier(interface.own_symbol(entry.name))
+    function = f"{interface.c_name}_{c_identifier(entry.name)}"
     overloads = [
         f"{entry.name}{signature}, for {', '.join(dict.fromkeys(variant.target for variant in variants))}"
         for signature, variants in entry.overloads

@@ -26,9 +26,8 @@ _PARAMETER_1 = {
     "name": str,
     "kind": str,
     "dtype": (str, type(None)),
-    "shape": [
-        (int, str)
-    ],  # text is a Python expression, "?" for an unknown size, or "*rows" for leading axes
+    # Text is a Python expression, "?" for an unknown size, or "*rows" for leading axes.
+    "shape": [(int, str)],
     "written": bool,
 }
 _VARIANT_1 = {"target": str, "level": str, "module": (int, type(None)), "tuned": bool}
@@ -77,10 +76,12 @@ def _formulas(signature: Signature, index: int) -> list[list[str]]:
 
     In it `given` has each scalar's value, and each tensor's shape with its leading axes as one.
     """
-    others = [at for at, p in enumerate(signature.parameters) if p.is_written and at != index]
-    groups = [[], *([at] for at in others), others]
+    groups: list[list[int]] = [[]]  # the written arguments that a formula may use beside the inputs
+    if signature.shape_from(index, signature.inputs) is None:
+        others = [at for at, p in enumerate(signature.parameters) if p.is_written and at != index]
+        groups += [*([at] for at in others), others]
     formulas: list[list[str]] = [[] for _ in signature.parameters[index].shape]
-    for group in groups if signature.shape_from(index, signature.inputs) is None else groups[:1]:
+    for group in groups:
         found = signature.solve([*signature.inputs, *group])
         for texts, size in zip(formulas, signature.parameters[index].shape, strict=True):
             size = sizes.substitute(size, found)
@@ -95,6 +96,15 @@ def _formulas(signature: Signature, index: int) -> list[list[str]]:
             ):
                 texts.append(text)
     return formulas
+
+
+def _common_shape(shapes: list[list[int | str]]) -> list[int | str]:
+    """Give the first shape, with "?" where another of its rank differs. Two variables count as the same."""
+    alike = [shape for shape in shapes if len(shape) == len(shapes[0])]
+    return [
+        first if all(size == first or type(size) is type(first) is str for size in others) else "?"
+        for first, *others in zip(*alike, strict=True)
+    ]
 
 
 def _kernel(entry: Entry, contents: Contents) -> dict[str, Any]:
@@ -124,12 +134,7 @@ def _kernel(entry: Entry, contents: Contents) -> dict[str, Any]:
     ]
     parameters = list(map(_parameter, entry.parameters))
     for index, parameter in enumerate(parameters):
-        shapes = [overload["parameters"][index]["shape"] for overload in overloads]
-        alike = [shape for shape in shapes if len(shape) == len(shapes[0])]
-        parameter["shape"] = [
-            first if all(size == first or type(size) is type(first) is str for size in others) else "?"
-            for first, *others in zip(*alike, strict=True)
-        ]
+        parameter["shape"] = _common_shape([overload["parameters"][index]["shape"] for overload in overloads])
     backward = contents.backward.get(entry.name)
     return {
         "name": entry.name,

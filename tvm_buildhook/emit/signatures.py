@@ -29,9 +29,8 @@ def size_row(source: Source, size: Size | None) -> str:
     if isinstance(size, Given):
         return row("TBH_VALUE" if size.axis is None else "TBH_AXIS", size.parameter, size.axis or 0, "NULL")
     if isinstance(size, int):
-        return row(
-            "TBH_NUMBER", 0, "INT64_MIN" if size == -(2**63) else size, "NULL"
-        )  # C has no such literal
+        # C has no literal for the least int64.
+        return row("TBH_NUMBER", 0, "INT64_MIN" if size == -(2**63) else size, "NULL")
     return _ANY
 
 

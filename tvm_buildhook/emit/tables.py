@@ -62,26 +62,24 @@ class _Tables(Source):
             return functions[0], "NULL"
         return "tbh_run_model", model_table(self, variant.program, functions, self._constants)
 
+    def _variant(self, variant: Variant, aligned_for: Sequence[Variant]) -> str:
+        codes = (self._codes[unit] for other in aligned_for for unit in other.units)
+        return row(
+            *self._runner(variant),
+            parameter_table(self, variant.signature),
+            variant.signature.fixed_sizes,
+            max((code.alignment for code in codes), default=1),
+            variant.signature.has_32_bit_sizes,
+        )
+
     def _route(self, target: str, variants: list[Variant], shares_levels: bool) -> str:
         """With `shares_levels`, the device may run the code of any level, whichever the dispatcher picks."""
         levels: dict[str, list[str]] = {}
         for variant in variants:
             if any(self._places[unit].host is None for unit in variant.units):
-                continue
-            signature = variant.signature
-            alike = (
-                [other for other in variants if other.signature == signature] if shares_levels else [variant]
-            )
-            alignment = max(
-                (self._codes[unit].alignment for other in alike for unit in other.units), default=1
-            )
-            fields = (
-                *self._runner(variant),
-                parameter_table(self, signature),
-                signature.fixed_sizes,
-                alignment,
-            )
-            levels.setdefault(variant.level, []).append(row(*fields, signature.has_32_bit_sizes))
+                continue  # the library only carries it
+            alike = [v for v in variants if v.signature == variant.signature] if shares_levels else [variant]
+            levels.setdefault(variant.level, []).append(self._variant(variant, aligned_for=alike))
         best_level = f"best_level_{next(self._numbers)}"
         self.lines.append(f"static void* {best_level};")
         return row(
