@@ -86,20 +86,26 @@ gpu_only = Check(reference=lambda x, total: total + x)
 transposed = Check(sizes=[{"n": 5, "m": 5}], reference=lambda rows: rows.T)
 thirds = Check(inputs=lambda x: {"x": abs(x)})
 """
+NO_AXES = """
+from tvm import te, topi
+
+_x = te.placeholder((8,), "float32", "x")
+total = te.create_prim_func([_x, topi.sum(_x)])
+"""
 
 
 def test_saved_cases_check_a_wheel_with_no_tvm(tmp_path, install):
     project = make(tmp_path, "wrong.py", targets=["cpu", "opencl"])
-    project.write({"checks.py": CHECKS})
-    names = ["gpu_only", "transposed", "thirds", "sums", "cpu_only"]
+    project.write({"checks.py": CHECKS, "kernels/total.py": NO_AXES})
+    names = ["gpu_only", "transposed", "thirds", "sums", "cpu_only", "total"]
     here = cli("check", tmp_path, "--device=opencl", "--save", tmp_path / "cases", *names)
-    assert "4 passed, 0 failed" in here.stdout
+    assert "5 passed, 0 failed" in here.stdout
 
     site = install(project.wheel({"only": ",".join(names)}))
     there = run(site.python, tmp_path / "cases", env={"PYTHONPATH": site.folder}, check=False)
     found = verdicts(there)
     assert there.returncode == 1 and having(found, "FAILED") == ["sums on cpu"]
-    assert len(having(found, "ok")) == 6 and "not checked: cpu_only" in there.stdout
+    assert len(having(found, "ok")) == 8 and "not checked: cpu_only" in there.stdout
 
 
 def write_model(file):

@@ -178,7 +178,9 @@ class _Trial:
             return case
         if id(case) not in self._loosened:
             more = sensitivity(self._reference.run, case.arguments, case.expected)
-            self._loosened[id(case)] = replace(case, limits={k: v + more[k] for k, v in case.limits.items()})
+            # Arrays with no axes add up to a scalar, which a saved case would hold as a plain float.
+            limits = {name: np.asarray(limit + more[name]) for name, limit in case.limits.items()}
+            self._loosened[id(case)] = replace(case, limits=limits)
         return self._loosened[id(case)]
 
     def _difference(self, case: Case, device: str, is_as_written: bool) -> Difference:
