@@ -6,6 +6,7 @@ import shutil
 import sys
 import zipfile
 
+import onnx.parser
 import pytest
 import yaml
 from support import REPOSITORY, cli, make_venv, run
@@ -68,6 +69,16 @@ def test_the_workflow_keeps_the_folder_that_its_build_caches_in(tmp_path, form):
     kept = next(step["with"] for step in steps if step.get("uses", "").startswith("actions/cache@"))
     assert next(steps)["env"]["TVM_BUILDHOOK_CACHE_DIR"].endswith(kept["path"])
     assert kept["key"] == kept["restore-keys"] + "${{ github.sha }}"
+
+
+def test_the_workflow_refuses_a_local_url_that_has_an_extra(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 18]> net (float[2] x) => (float[2] y) { y = Relu(x) }'
+    (tmp_path / "net.onnx").write_bytes(onnx.parser.parse_model(text).SerializeToString())
+    cli("init", project := tmp_path / "demo", "--cmake", "--model", tmp_path / "net.onnx")
+    workflow = yaml.safe_load((project / ".github/workflows/wheels.yml").read_text())
+    script = next(step["run"] for step in workflow["jobs"]["wheels"]["steps"] if "run" in step)
+    result = run("sh", "-c", script, cwd=project, check=False)
+    assert result.returncode == 1 and "tvm-buildhook[onnx] @ file:" in result.stdout
 
 
 def test_a_checkout_is_required_as_its_folder(tmp_path):
