@@ -38,17 +38,23 @@ def byproducts(job: Job) -> list[Path]:
 
 def _named_files(call: Call, root: Path, build_tree: Path) -> list[Path]:
     """One in the build tree may be another command's output. Any other must exist."""
-    files = []
-    named = {key: getattr(call.module, key) for key in ("sources", "constants", "depends", "c_sources")}
-    for key, names in {**named, "models": [model.path for model in call.module.models.values()]}.items():
+    files, module = [], call.module
+    named = {
+        "SOURCES": module.sources,
+        "CONSTANTS": module.constants,
+        "DEPENDS": module.depends,
+        "OPTIONS c-sources": module.c_sources,
+        "MODELS": [model.path for model in module.models.values()],
+    }
+    for keyword, names in named.items():
         for name in names:
             files.append(path := root / name)
             if path.is_dir():
-                raise BuildError(f'{key.upper()}: "{name}" is a folder (name its files)')
+                raise BuildError(f'{keyword}: "{name}" is a folder (name its files)')
             if not path.is_file() and not (Path(name).is_absolute() and path.is_relative_to(build_tree)):
                 refuse_misspelt_keyword(name)
                 hint = " (for a glob, use file(GLOB ... CONFIGURE_DEPENDS))" if "*" in name else ""
-                raise BuildError(f'{key.upper()}: there is no file "{name}" in {root}{hint}')
+                raise BuildError(f'{keyword}: there is no file "{name}" in {root}{hint}')
     return files
 
 
