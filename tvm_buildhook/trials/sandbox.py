@@ -7,12 +7,12 @@ import textwrap
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from ..util.errors import BuildError
 from ..worker import channel
 from ..worker.messages import Finished
-from ..worker.process import Process, crash_error
+from ..worker.process import Process, exit_reason, last_lines
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,31 +52,26 @@ class Sandbox:
         self._process: Process | None = None
 
     def call(self, function: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+        call = functools.partial(function, *arguments, **named)
         process = self._process = self._process or Process(self._function)
         timer = threading.Timer(self.seconds or threading.TIMEOUT_MAX, process.kill)
         timer.start()
         try:
-            process.send(
-                channel.dumps(functools.partial(_guarded, functools.partial(function, *arguments, **named)))
-            )
-            answer: Any = next(process.messages, None)
-            if answer is None:
-                self._process, (exit_code, log) = None, process.close()
+            process.send(channel.dumps(functools.partial(_guarded, call)))
+            if (answer := next(process.messages, None)) is None:
+                self._process = None
+                exit_code, log = process.close()
                 timer.join(0.1)
-                if not timer.is_alive():
+                if not timer.is_alive():  # so it was the timer that killed it
                     raise CallFailed(TIMEOUT, f"it was stopped after {self.seconds:.0f} s")
-                text = str(crash_error(exit_code, "running", log))
-                raise CallFailed(
-                    CRASH, text.replace("TVM crashed", "it crashed", 1).replace(" while running", "", 1)
-                )
+                raise CallFailed(CRASH, f"it crashed ({exit_reason(exit_code)}){last_lines(log)}")
         finally:
             timer.cancel()
         if not isinstance(answer, Finished):
             raise answer
         if isinstance(answer.result, _Raised):
             raise CallFailed(answer.result.kind, answer.result.text)
-        result: Any = answer.result
-        return result  # type: ignore[no-any-return]
+        return cast(T, answer.result)
 
     def close(self) -> None:
         if self._process:

@@ -57,13 +57,9 @@ def _run_worker(jobs: Sequence[Job], progress: Progress, listen: Listener) -> li
         raise bugs[0]
     failures = Failures()
     for fault in faults:
-        failures.messages.append(
-            str(
-                crash_error(fault.exit_code, fault.during or status, output)
-                if isinstance(fault, Crashed)
-                else fault
-            )
-        )
+        if isinstance(fault, Crashed):
+            fault = crash_error(fault.exit_code, fault.during or status, output)
+        failures.messages.append(str(fault))
     failures.report()
     return results
 

@@ -103,9 +103,8 @@ class Cluster(Executor):
         """A task costs Dask some milliseconds. So while many calls wait for each thread, a few share one."""
         await self._is_ready.wait()
         backlog = len(self._calls) // max(self._threads, 1)
-        if self._batch is None or len(self._batch[0]) > min(
-            backlog // _LEAST_TASKS_A_THREAD, _LARGEST_BATCH - 1
-        ):
+        most = min(1 + backlog // _LEAST_TASKS_A_THREAD, _LARGEST_BATCH)
+        if self._batch is None or len(self._batch[0]) >= most:
             calls: list[bytes] = []
             self._batch = calls, asyncio.create_task(self._run(calls))
         calls, answers = self._batch

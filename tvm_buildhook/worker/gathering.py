@@ -63,10 +63,8 @@ class Gathering:
     def finish(self) -> CompiledModule:
         request, plan, caches = self.request, self._plan, self._caches
         outcomes = {unit: self._outcomes[unit] for unit in plan.units}
-        name, keys = (
-            (request.root, request.module.name, request.code_settings),
-            [unit.key for unit in outcomes],
-        )
+        name = request.root, request.module.name, request.code_settings
+        keys = [unit.key for unit in outcomes]
         if not plan.inputs.untracked:
             caches.share(name, [*keys, self._key], plan.digests)
         elif self._has_lasting_keys:

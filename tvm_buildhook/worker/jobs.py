@@ -62,13 +62,11 @@ def _compile(job: Compile, link: Link) -> None:
     entries = plan_entries(request, survey, planner, model_entries, failures)
     entries = add_further_levels(request, entries, planner.tasks)
     arrays = (*_store_arrays(job, survey.data), *models.weights)
-    notes = (*routing_notes(survey, [entry for entry in entries if not entry.is_model]), *models.notes)
+    kernels = [entry for entry in entries if not entry.is_model]
+    notes = (*routing_notes(survey, kernels), *models.notes, *bounds_notes(request, survey))
     inputs = replace(models.inputs, untracked="it has faults") if failures.messages else models.inputs
-    plan, tasks = (
-        Plan(entries, arrays, inputs, (*notes, *bounds_notes(request, survey)), names),
-        planner.tasks,
-    )
-    wanted = link.ask(Planned(plan, not (survey.has_hooks and plan.inputs.untracked)))
+    plan, tasks = Plan(entries, arrays, inputs, notes, names), planner.tasks
+    wanted = link.ask(Planned(plan, has_lasting_keys=not (survey.has_hooks and inputs.untracked)))
     link.announce(f"compiling {request.module.name}")
     if job.has_cluster:
         wanted = [unit for unit in wanted if not _send_away(tasks[unit], request, survey, link)]
@@ -106,6 +104,7 @@ def _compile_here(
             return str(error).removeprefix(f"{task.candidate.source}: cannot compile {task.unit.label}: ")
         if not outcome.code and task.unit in required:
             return outcome.note
+        # A verbose note is not cached, or later builds would show it too.
         return replace(outcome, is_lasting=False) if outcome.note and job.request.is_verbose else outcome
 
     causes = {}

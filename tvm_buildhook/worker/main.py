@@ -87,6 +87,7 @@ def serve_calls() -> None:
 
 
 def serve_plain_calls() -> None:
+    """Work for a sandbox that needs no TVM."""
     _make_calls(_connect())
 
 

@@ -1,7 +1,8 @@
 """What the build and its worker say to each other.
 
-The build sends a list of jobs, and the worker answers each with one `Finished`. It stops at the first
-failure, which is a `BuildError`, a `RuntimeError` for a bug of ours, or `Crashed`.
+The build sends a list of jobs, and the worker ends each with one `Finished`. Before that it sends the job's
+faults, each a `BuildError`, or `Crashed` for a kernel. After a `RuntimeError`, which is a bug of ours, or a
+crash of the job's own process, the worker stops.
 
 The caches and the cluster are the build's, since a process that forks should hold no connection. So during a
 `Compile` the worker reports each unit, and the build answers `Planned` and `Idle` with the units to compile.
@@ -87,7 +88,7 @@ class Crashed:
 
 
 class RemoteError(Exception):
-    """A call raised on the cluster. This has the traceback's text, since its class may be one of TVM's."""
+    """A call raised in another process. This has the traceback's text, since its class may be TVM's."""
 
 
 class RemoteCrash(Exception):

@@ -1,4 +1,4 @@
-"""Starts a process that has TVM, and explains its death."""
+"""Starts a worker or a sandbox, and explains its death."""
 
 from __future__ import annotations
 
@@ -48,8 +48,16 @@ class Process:
             return self._process.wait(), self._log.read().decode(errors="replace")
 
 
-def crash_error(exit_code: int, during: str, log: str) -> BuildError:
-    how = signal.Signals(-exit_code).name if -exit_code in set(signal.Signals) else f"exit code {exit_code}"
+def exit_reason(exit_code: int) -> str:
+    return signal.Signals(-exit_code).name if -exit_code in set(signal.Signals) else f"exit code {exit_code}"
+
+
+def last_lines(log: str) -> str:
+    """Give the end of a dead process's output, indented to follow a message."""
     # Native stack frames say nothing to a kernel's author, but an assertion's text might.
     lines = [line[:300] for line in log.splitlines() if line.strip() and not line.startswith((" ", "!!!"))]
-    return BuildError("\n  ".join([f"TVM crashed ({how}) while {during}", *lines[-5:]]))
+    return "".join(f"\n  {line}" for line in lines[-5:])
+
+
+def crash_error(exit_code: int, during: str, log: str) -> BuildError:
+    return BuildError(f"TVM crashed ({exit_reason(exit_code)}) while {during}{last_lines(log)}")
