@@ -99,10 +99,9 @@ def by_name(signature: Signature, given: Mapping[str, Any] | Sequence[Any]) -> A
         raise BuildError(unknown("parameter", name, parameters))
 
     def taken(p: Parameter, value: Any) -> Any:
-        array = np.asarray(
-            value, None if hasattr(value, "dtype") or p.kind != "tensor" else dtype_named(p.dtype.name)
-        )
-        return array if p.kind == "tensor" else array.item()
+        if p.kind != "tensor":
+            return np.asarray(value).item()
+        return np.asarray(value, None if hasattr(value, "dtype") else dtype_named(p.dtype.name))
 
     return {name: taken(parameters[name], value) for name, value in given.items() if value is not None}
 
@@ -122,21 +121,17 @@ def shapes_of(signature: Signature, arguments: Arguments) -> list[Any]:
 def sizes_of(signature: Signature, arguments: Arguments) -> Sizes | None:
     """Give the sizes that some arguments determine, or None if they do not fit the signature."""
     shapes, parameters = shapes_of(signature, arguments), signature.parameters
-    tensors = [at for at, p in enumerate(parameters) if p.kind == "tensor" and p.name in arguments]
+    given = [at for at, p in enumerate(parameters) if arguments.get(p.name) is not None]
+    tensors = [at for at in given if parameters[at].kind == "tensor"]
     for at in tensors:
-        if (arguments[parameters[at].name].dtype.name, len(shapes[at])) != (
-            parameters[at].dtype.name,
-            len(parameters[at].shape),
-        ):
+        p = parameters[at]
+        if arguments[p.name].dtype.name != p.dtype.name or len(shapes[at]) != len(p.shape):
             return None
-    found = signature.solve([at for at, p in enumerate(parameters) if p.name in arguments])
+    found = signature.solve(given)
     values = {name: evaluate(found[name], shapes) or 0 for name in names_in(signature) if name in found}
     wanted = shapes_at(signature, values)
-    return (
-        values
-        if all(a in (b, -1) for at in tensors for a, b in zip(wanted[at], shapes[at], strict=True))
-        else None
-    )
+    fits = all(a in (b, -1) for at in tensors for a, b in zip(wanted[at], shapes[at], strict=True))
+    return values if fits else None
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _measure(project: Project, call: Call, variant: Variant, weights: Mapping[st
         moved += sum(weights[name] for name in {s.text for s in variant.program.steps if s.kind == "weight"})
         operations = sum(step["flops"] or 0 for step in steps)
     return {
-        "sizes": sizes_of(signature, {name: value for name, value in arguments.items() if value is not None}),
+        "sizes": sizes_of(signature, arguments),
         "seconds": seconds,
         "least_seconds": min(samples),
         "bytes": moved,
@@ -150,10 +150,8 @@ HEADING = f"{'entry':24} {'device':10} {'time':>9} {'GB/s':>8} {'GFLOP/s':>8}  s
 
 
 def lines_of(record: Record) -> Iterator[str]:
-    head, overload = (
-        f"{record['name']:24} {record['device']:10}",
-        f"  ({record['overload']})" * bool(record["overload"]),
-    )
+    head = f"{record['name']:24} {record['device']:10}"
+    overload = f"  ({record['overload']})" if record["overload"] else ""
     if "error" in record:
         yield f"{head} not timed{overload}: {record['error']} (choose with --size, or give inputs in {FILE})"
         return

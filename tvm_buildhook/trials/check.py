@@ -88,7 +88,7 @@ def check_project(project: Project, options: Options, saver: Saver | None = None
 
 
 class _Trial:
-    """That of one overload. With no reference, it can still be seen to crash or to leave its buffers."""
+    """Checks one overload. With no reference, it can still be seen to crash or to leave its buffers."""
 
     def __init__(
         self, project: Project, overload: Overload, options: Options, check: Check, reference: Reference | str

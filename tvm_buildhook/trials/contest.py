@@ -49,13 +49,8 @@ class Contest:
     def __init__(
         self, project: Project, job: Job, arguments: Arguments, default: Build, ask: Callable[..., Any]
     ) -> None:
-        self._project, self._job, self._arguments, self._default, self._ask = (
-            project,
-            job,
-            arguments,
-            default,
-            ask,
-        )
+        self._project, self._job, self._ask = project, job, ask
+        self._arguments, self._default = arguments, default
         self._found: dict[int, tuple[float, Build]] = {}  # the right ones, by their numbers in the search
         self._tried = self._wrong = 0
         self.has_recorded = False
@@ -127,10 +122,8 @@ class Contest:
         is_good = (
             known and _is_quicker(samples["known"], samples["default"]) and self._is_right(calls["known"])
         )
-        best, usual = (
-            min(finalists, key=seconds.__getitem__, default=None),
-            f"the default takes {texts['default']}",
-        )
+        best = min(finalists, key=seconds.__getitem__, default=None)
+        usual = f"the default takes {texts['default']}"
         if best is not None and _is_quicker(samples[best], samples["known" if is_good else "default"]):
             self._ask("record", best, seconds[best])
             self.has_recorded = True

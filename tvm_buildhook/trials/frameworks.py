@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import runpy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from ..plan.request import Request
 from ..util import resources
 from ..util.errors import Failures
 from .replay import dtype_named
+
+_HALVES = ("bfloat16", "float16")  # the coarsest first
 
 
 class Opened(NamedTuple):
@@ -35,8 +38,12 @@ def _open_onnx(path: Path) -> Opened:
     has_bytes = is_quantized or any(node.op_type.endswith("Integer") for node in model.graph.node)
     types = {tensor.data_type for tensor in model.graph.initializer}
     types |= {a.i for node in model.graph.node if node.op_type == "Cast" for a in node.attribute}
-    halves = [name for name in ("bfloat16", "float16") if getattr(onnx.TensorProto, name.upper()) in types]
+    halves = [name for name in _HALVES if getattr(onnx.TensorProto, name.upper()) in types]
     coarsest = "int8" if is_quantized else next(iter(halves), "float64")
+
+    def opened(framework: str, session: Any) -> Opened:
+        return Opened(framework, lambda xs: session.run(None, dict(zip(names, xs, strict=True))), coarsest)
+
     if find_spec("onnxruntime"):
         import onnxruntime
 
@@ -46,29 +53,19 @@ def _open_onnx(path: Path) -> Opened:
         options.add_session_config_entry("session.x64quantprecision", "1")
         levels = onnxruntime.GraphOptimizationLevel
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if has_bytes else levels.ORT_DISABLE_ALL
-        try:
+        with contextlib.suppress(Exception):  # it lacks some operators and dtypes of the standard
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-            return Opened(
-                "ONNX Runtime",
-                lambda inputs: session.run(None, dict(zip(names, inputs, strict=True))),
-                coarsest,
-            )
-        except Exception:  # it lacks some operators and dtypes of the standard
-            pass
+            return opened("ONNX Runtime", session)
     from onnx.reference import ReferenceEvaluator
 
-    evaluator = ReferenceEvaluator(onnx.load(path))
-    return Opened(
-        "onnx.reference", lambda inputs: evaluator.run(None, dict(zip(names, inputs, strict=True))), coarsest
-    )
+    return opened("onnx.reference", ReferenceEvaluator(onnx.load(path)))
 
 
 def _open_program(path: Path) -> Opened:
     import torch
 
-    program = runpy.run_path(str(resources.folder("templates") / "python" / "torch_to_onnx.py"))["_load"](
-        str(path)
-    )
+    exporter = runpy.run_path(str(resources.folder("templates") / "python" / "torch_to_onnx.py"))
+    program = exporter["_load"](str(path))
     module, tree = program.module(), torch.utils._pytree
     specs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
 
@@ -76,22 +73,19 @@ def _open_program(path: Path) -> Opened:
         """Through its bytes, since PyTorch takes no bfloat16 from NumPy."""
         array = np.asarray(array)
         dtype = getattr(torch, array.dtype.name)
-        return (
-            torch.frombuffer(bytearray(array.tobytes()), dtype=dtype).reshape(array.shape)
-            if array.size
-            else torch.empty(array.shape, dtype=dtype)
-        )
+        if not array.size:
+            return torch.empty(array.shape, dtype=dtype)
+        return torch.frombuffer(bytearray(array.tobytes()), dtype=dtype).reshape(array.shape)
+
+    def argument(spec: Any, given: Iterator[Any]) -> Any:
+        if hasattr(spec, "value"):  # the export fixed it, so a call does not give it
+            return spec.value
+        value = next(given)
+        return tensor(value) if type(spec).__name__ == "TensorArgument" else np.asarray(value).item()
 
     def run(inputs: Sequence[Any]) -> list[Any]:
         given = iter(inputs)
-        flat = [
-            spec.value
-            if hasattr(spec, "value")
-            else tensor(next(given))
-            if type(spec).__name__ == "TensorArgument"
-            else np.asarray(next(given)).item()
-            for spec in specs
-        ]
+        flat = [argument(spec, given) for spec in specs]
         positional, named = tree.tree_unflatten(flat, program.call_spec.in_spec)
         with torch.no_grad():
             results = [
@@ -99,11 +93,8 @@ def _open_program(path: Path) -> Opened:
             ]
         return [(x.double() if x.is_floating_point() else x).numpy() for x in results]
 
-    narrow = {str(x.dtype).removeprefix("torch.") for x in program.state_dict.values()} & {
-        "bfloat16",
-        "float16",
-    }
-    return Opened("PyTorch", run, min(narrow, default="float64"))
+    dtypes = {str(x.dtype).removeprefix("torch.") for x in program.state_dict.values()}
+    return Opened("PyTorch", run, next((name for name in _HALVES if name in dtypes), "float64"))
 
 
 def _open_relax(request: Request, name: str) -> Opened:
@@ -127,7 +118,7 @@ def _open_relax(request: Request, name: str) -> Opened:
 
     def leaves(value: Any) -> list[Any]:
         if hasattr(value, "numpy"):
-            dtype_named(str(value.dtype))
+            dtype_named(str(value.dtype))  # which teaches NumPy the narrow floats
             return [value.numpy()]
         return [leaf for item in value for leaf in leaves(item)]
 
@@ -145,15 +136,11 @@ _opened: dict[str, Opened] = {}
 
 def _open(request: Request, name: str) -> Opened:
     if name not in _opened:
-        file = request.module.models.get(name)
-        path = request.root / file.path if file else None
-        _opened[name] = (
-            _open_relax(request, name)
-            if path is None
-            else _open_program(path)
-            if path.suffix.lower() == ".pt2"
-            else _open_onnx(path)
-        )
+        if (file := request.module.models.get(name)) is None:
+            _opened[name] = _open_relax(request, name)
+        else:
+            path = request.root / file.path
+            _opened[name] = _open_program(path) if path.suffix.lower() == ".pt2" else _open_onnx(path)
     return _opened[name]
 
 

@@ -123,12 +123,9 @@ class Project:
         self._level = next((name for name in wanted if name in every_level.levels(platform)), None)
         wanted = [CPU if name == self._level else name for name in wanted]
         for target in set(map(target_of, wanted)) - declared.keys():
-            known = (
-                f'the project has no target "{target}"'
-                if target in BACKENDS
-                else unknown("device", target, declared)
-            )
-            raise BuildError(f"--device: {known}")
+            if target in BACKENDS:
+                raise BuildError(f'--device: the project has no target "{target}"')
+            raise BuildError(f"--device: {unknown('device', target, declared)}")
         asked = [b for name, b in declared.items() if not wanted or name in map(target_of, wanted)]
         backends = (every_level, *(b for b in asked if b.name != CPU and self._can_run(b)))
         probe = Request(self.root, ModuleConfig("tvm_buildhook.probe"), backends, platform)

@@ -87,7 +87,7 @@ def own_reference(signature: Signature, function: Callable[..., Any]) -> Referen
 
 
 class References:
-    """Those of one module."""
+    """Finds the references for one module's kernels and models."""
 
     def __init__(self, project: Project, subject: Subject, names: Sequence[str]) -> None:
         """`names` are the kernels that need one. Each is built with checks, so that it can refuse inputs."""
@@ -101,7 +101,7 @@ class References:
         self._built = project.build_each(self._request, names)
 
     def of_kernel(self, entry: Entry, signature: Signature) -> Reference | str:
-        """Give it, or why there is none."""
+        """Give the reference, or why there is none."""
         if (built := self._built.get(entry.name)) is None:
             return "no kernel of its name is written for the CPU"
         if isinstance(built, str):

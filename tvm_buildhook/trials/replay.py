@@ -119,11 +119,9 @@ def save(case: Case, file: Path) -> None:
 
 def load(file: Path) -> Case:
     def restored(item: dict[str, Any]) -> Any:
-        return (
-            arrays[item["$array"]].view(dtype_named(item["dtype"])).reshape(item["shape"])
-            if "$array" in item
-            else item
-        )
+        if "$array" not in item:
+            return item
+        return arrays[item["$array"]].view(dtype_named(item["dtype"])).reshape(item["shape"])
 
     with np.load(file) as arrays:
         return Case(**json.loads(str(arrays["case"]), object_hook=restored))

@@ -66,7 +66,7 @@ class Sampler:
 
     def _try(self, values: Sizes, style: Style, given: Arguments | None) -> Sample:
         arguments = self.maker.make(values, style, given)
-        actual = sizes_of(self.maker.signature, {k: v for k, v in arguments.items() if v is not None})
+        actual = sizes_of(self.maker.signature, arguments)
         sample = Sample(sizes.text_of(actual or values) or "its fixed sizes", values, arguments, {})
         try:
             sample = replace(sample, expected=self.run(arguments))

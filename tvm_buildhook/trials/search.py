@@ -41,7 +41,7 @@ from ..util.files import write_text
 from ..worker.forks import map_forked
 from .contest import Build
 
-_BATCH = 16  # candidates, between two lessons for the cost model
+_BATCH = 16  # candidates, between two updates of the cost model
 _FAILED = 1e10  # as MetaSchedule writes it
 
 
@@ -104,10 +104,8 @@ class Search:
         variants = tuple(Variant(choice.signature, unit.target, unit.level, (unit,)) for unit in units)
         (entry,) = add_further_levels(self._request, [Entry(candidate.name, "", variants)], planner.tasks)
         # A cached default saves time, and a candidate is not worth the room.
-        cache, request = (
-            None if database else self._request.device_cache,
-            replace(self._request, device_cache=None),
-        )
+        cache = None if database else self._request.device_cache
+        request = replace(self._request, device_cache=None)
         build = []
         for variant in entry.variants:
             outcome = cache.get(variant.units[0].key, Outcome) if cache else None

@@ -45,11 +45,8 @@ def shapes_at(signature: Signature, values: Mapping[str, int]) -> list[Any]:
     """Give each tensor's shape, with -1 for a size that has no value, and each size argument's value."""
 
     def value(size: Size) -> int:
-        return (
-            found
-            if isinstance(found := sizes.substitute(size, dict[Size, Size](values.items())), int)
-            else -1
-        )
+        found = sizes.substitute(size, dict[Size, Size](values.items()))
+        return found if isinstance(found, int) else -1
 
     return [
         tuple(map(value, p.shape)) if p.kind == "tensor" else values.get(p.name) for p in signature.parameters
@@ -97,6 +94,7 @@ def _largest(
 
 
 def _free_names(signature: Signature) -> list[str]:
+    """Give the sizes that a caller chooses, without those that only running a model can tell."""
     late = {
         name
         for p in signature.parameters

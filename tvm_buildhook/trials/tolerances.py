@@ -35,7 +35,7 @@ def _typical(array: Any) -> float:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """That of one overload."""
+    """The errors that one overload's results may have."""
 
     variants: Sequence[Variant]
     check: Check

@@ -52,7 +52,7 @@ class Tuner:
         self._opened: Subject | None = None
 
     def _jobs(self, overload: Overload, device: str) -> Iterator[Job | str]:
-        """Yield each, or why there is none."""
+        """Yield the jobs for one overload on one device, or why there is none."""
         signature, name, label = overload.signature, overload.entry.name, f"{overload.label} on {device}"
         (backend,) = (b for b in overload.subject.built.request.backends if b.name == target_of(device))
         levels = backend.levels(self._project.settings.platform)  # but not the further ones
