@@ -86,17 +86,6 @@ def development_python() -> Path:
     python = make_venv(ROOT / ".venv")
     run(python, "-m", "pip", "install", "--quiet", "uv")
     groups = [word for group in ("test", "lint", "benchmarks") for word in ("--group", group)]
-    run(
-        python,
-        "-m",
-        "uv",
-        "pip",
-        "install",
-        "--quiet",
-        "--python",
-        python,
-        "-e",
-        ".[cache,cluster,cross,cuda,tune]",
-        *groups,
-    )
+    install = ("-m", "uv", "pip", "install", "--quiet", "--python", python)
+    run(python, *install, "-e", ".[cache,cluster,cross,cuda,tune]", *groups)
     return python

@@ -124,10 +124,13 @@ def check_names(names: Sequence[str], modules: Sequence[ModuleConfig], built: Se
 def with_files(request: Request, settings: Settings) -> Request:
     """Complete a request with what is known only when the build runs."""
     root, module = request.root, request.module
-    c_files, place = module.find_c_files(root), (settings.compiler_python, settings.cache_dir)
+    c_files, environment = module.find_c_files(root), None
+    if module.compiler:
+        environment = Environment.find(module.compiler, settings.compiler_python, settings.cache_dir)
     models = {
         name: file for name, file in module.models.items() if not settings.only or name in settings.only
     }
+    # A kernel that ships takes its backward kernel along.
     gradients = [module.backward[name] for name in settings.only if name in module.backward]
     return dataclasses.replace(
         request,
@@ -138,7 +141,7 @@ def with_files(request: Request, settings: Settings) -> Request:
         sources=expand(root, module.sources, f"{module.name}: sources"),
         depends=(*expand(root, module.depends, f"{module.name}: depends"), *c_files.every),
         c_files=c_files,
-        environment=Environment.find(module.compiler, *place) if module.compiler else None,
+        environment=environment,
         device_cache=settings.cache,
         wants_dumps=settings.dump_dir is not None,
     )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .config.modules import is_project
 from .config.settings import read_settings
 from .trials.check import Options, Verdict, check_project
 from .trials.own import Check, load_checks
@@ -37,12 +38,7 @@ def check(
     """
     __tracebackhide__ = True  # for pytest
     here = Path.cwd()
-    roots = (
-        f
-        for f in (here, *here.parents)
-        if any((f / name).is_file() for name in ("pyproject.toml", "setup.py"))
-    )
-    root = Path(project).resolve() if project else next(roots, here)
+    root = Path(project).resolve() if project else next(filter(is_project, (here, *here.parents)), here)
     given = {"inputs": inputs, "reference": reference, "sizes": sizes, "rtol": rtol, "atol": atol}
     given = {key: value for key, value in given.items() if value is not None}
     if given and not names:
@@ -50,11 +46,9 @@ def check(
     checks = load_checks(root)
     checks |= {name: dataclasses.replace(checks.get(name, Check()), **given) for name in names}
     chosen = read_settings({**(settings or {}), "only": ",".join(names)}, host_platform())
-    command = (
-        ()
-        if given
-        else ["tvm-buildhook", "check", str(root), *(f"-C{k}={v}" for k, v in (settings or {}).items())]
-    )
+    flags = [f"-C{key}={value}" for key, value in (settings or {}).items()]
+    # No command line can repeat a check whose inputs or reference were given here.
+    command = [] if given else ["tvm-buildhook", "check", str(root), *flags]
     with open_project(root, chosen, [device] if isinstance(device, str) else device) as opened:
         verdicts = list(check_project(opened, Options(checks, {}, seed, command)))
     if failed := [verdict for verdict in verdicts if verdict.status == "FAILED"]:

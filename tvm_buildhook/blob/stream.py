@@ -12,7 +12,7 @@ from ..util.errors import BuildError
 
 # Small enough to stay in the processor's last cache between the read and the write.
 CHUNK_SIZE = 1 << 20
-_SHARED_ABOVE = 16 << 20
+_TWO_THREADS_ABOVE = 16 << 20
 
 
 class Source(Protocol):
@@ -92,7 +92,7 @@ class Stream:
         for part in self.parts:
             if isinstance(part, Stream):
                 part.write_to(file)
-            elif isinstance(part, FileRange) and part.size > _SHARED_ABOVE:
+            elif isinstance(part, FileRange) and part.size > _TWO_THREADS_ABOVE:
                 part.write_in_halves(file)
             else:
                 file.writelines(Stream.of(part).chunks())

@@ -50,14 +50,8 @@ def read_requirement(text: str) -> tuple[Compiler, list[str]]:
 def isolated_variables() -> dict[str, str]:
     """An isolated build's own packages come through these, and must not shadow another environment's."""
     hidden = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "PIP_BUILD_TRACKER")
-    elsewhere = (
-        "PIP_CONSTRAINT",
-        "PIP_NO_DEPS",
-        "PIP_PREFIX",
-        "PIP_TARGET",
-        "PIP_USER",
-    )  # for the outer install
-    return {name: value for name, value in os.environ.items() if name not in (*hidden, *elsewhere)}
+    for_outer_install = ("PIP_CONSTRAINT", "PIP_NO_DEPS", "PIP_PREFIX", "PIP_TARGET", "PIP_USER")
+    return {name: value for name, value in os.environ.items() if name not in (*hidden, *for_outer_install)}
 
 
 def _run(*command: str | Path) -> str:
@@ -97,10 +91,8 @@ class Environment:
         compiler, releases = read_requirement(requirement)
         if own_python is None:
             return cls(compiler.name, releases[-1], None, cache_dir)
-        where, fix = (
-            f'the setting "compiler-python": {own_python}',
-            f'install "{compiler.name}=={releases[-1]}" there',
-        )
+        where = f'the setting "compiler-python": {own_python}'
+        fix = f'install "{compiler.name}=={releases[-1]}" there'
         try:
             release = _run(own_python, "-c", _ASK, compiler.name).partition("\n")[0]
         except BuildError as error:

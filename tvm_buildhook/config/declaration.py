@@ -1,4 +1,4 @@
-"""What a setup.py imports. It is apart from `config`, so that importing the package costs nothing."""
+"""What a setup.py imports. It is apart from `modules`, so that importing the package costs nothing."""
 
 from __future__ import annotations
 

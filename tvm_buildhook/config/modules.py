@@ -228,6 +228,10 @@ def _read_setup_script(root: Path) -> object:
     return passed.get("tvm_modules")
 
 
+def is_project(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+
+
 def load_project(root: Path) -> tuple[ModuleConfig, ...]:
     """Give a project's modules outside setuptools. There must be one."""
     has_script = (root / "setup.py").is_file() and not other_backend(root)

@@ -143,6 +143,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "dump-dir": _folder,
     "compiler-python": _program,
 }
+KEYS = tuple(_PARSERS)
 
 
 def variable_of(key: str) -> str:

@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from ..config.settings import Settings
     from ..trials.project import Project
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py")
-
 
 def _settings(pairs: Sequence[str]) -> dict[str, str | list[str]]:
     given: dict[str, str | list[str]] = {}
@@ -40,15 +38,12 @@ def _settings(pairs: Sequence[str]) -> dict[str, str | list[str]]:
 
 
 def _project(options: argparse.Namespace, platform: Platform | None = None) -> tuple[Path, Settings]:
-    """Read `[DIR] [NAME...]`. A first word that could be a name is one, unless it is a project's folder."""
+    """Read `[DIR] [NAME...]`. In a project, a first identifier is a name, unless it is a project too."""
+    from ..config.modules import is_project
     from ..config.settings import read_settings
 
     root, names = Path(), options.words
-    if names and (
-        not names[0].isidentifier()
-        or any(Path(names[0], file).is_file() for file in _PROJECT_FILES)
-        or not any(map(Path.is_file, map(Path, _PROJECT_FILES)))
-    ):
+    if names and (not names[0].isidentifier() or is_project(Path(names[0])) or not is_project(root)):
         root, names = Path(names[0]), names[1:]
     given = _settings([*options.settings, *(f"only={name}" for name in names)])
     return root.resolve(), read_settings(given, platform)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..config.modules import TABLE, ModuleConfig, load_modules, no_modules, other_backend
-from ..config.settings import _PARSERS, read_settings
+from ..config.settings import KEYS, read_settings
 from ..util.errors import BuildError, describe, unknown
 from ..util.platforms import Platform
 from .project import Project
@@ -79,11 +79,11 @@ class Setuptools:
 class OtherBackend:
     def __init__(self, name: str, root: Path, given: Given) -> None:
         self._name, self._where = name, f"pyproject.toml: tool.{TABLE}.backend"
-        self.ours = {key: value for key, value in given.items() if key in _PARSERS}
-        self._theirs = {key: value for key, value in given.items() if key not in _PARSERS}
+        self.ours = {key: value for key, value in given.items() if key in KEYS}
+        self._theirs = {key: value for key, value in given.items() if key not in KEYS}
         for key in self._theirs:
-            if difflib.get_close_matches(key, _PARSERS, cutoff=0.8):  # most backends would ignore it
-                raise BuildError(unknown("setting", key, _PARSERS))
+            if difflib.get_close_matches(key, KEYS, cutoff=0.8):  # most backends would ignore it
+                raise BuildError(unknown("setting", key, KEYS))
         if not (modules := load_modules(root)):
             raise no_modules(root)
         self._project = Project(root, modules, read_settings(self.ours))
@@ -113,10 +113,12 @@ class OtherBackend:
         from ..link.tag import wheel_tag
         from ..package.wheel import add_files
 
-        project, is_its_own = self._project, hasattr(self._backend, f"prepare_metadata_for_build_{kind}")
+        if not hasattr(self._backend, f"prepare_metadata_for_build_{kind}"):
+            metadata = None  # we made that folder, and the backend does not expect one
+        project = self._project
         Path(folder).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".tvm-buildhook-") as scratch:
-            base = self._build(kind, scratch, metadata if is_its_own else None)
+            base = self._build(kind, scratch, metadata)
             with zipfile.ZipFile(base) as wheel:
                 fields = email.message_from_bytes(wheel.read(f"{_dist_info(wheel)}/METADATA"))
             project.check_dependencies(

@@ -60,12 +60,9 @@ def write_project(folder: Path, name: str | None, form: str, model: Path | None 
     model = model and Path(os.path.abspath(model))  # noqa: PTH100, since data files are found beside a link
     copies, entry = (_model_files(model), _entry_name(model)) if model else ({}, "")
     file = next(iter(copies), "kernels/ops.py")
-    extra = (
-        f"[{model_files.extra_for(model)}]" if model and form == "cmake" else ""
-    )  # our backend asks by itself
-    tool = json.dumps(
-        f"tvm-buildhook{extra} @ {origin.url}", ensure_ascii=False
-    )  # which is a TOML string too
+    # Our own backend asks for a model's tools by itself.
+    extra = f"[{model_files.extra_for(model)}]" if model and form == "cmake" else ""
+    tool = json.dumps(f"tvm-buildhook{extra} @ {origin.url}", ensure_ascii=False)  # a TOML string too
     values = {
         "@NAME@": name,
         "@PACKAGE@": package,
@@ -82,10 +79,8 @@ def write_project(folder: Path, name: str | None, form: str, model: Path | None 
         return re.sub("|".join(values), lambda match: values[match[0]], text)
 
     files = dict(origin.files)
-    for layer in (
-        resources.folder("templates") / "project" / part
-        for part in ("common", "model" if model else "kernel", form)
-    ):
+    for part in ("common", "model" if model else "kernel", form):
+        layer = resources.folder("templates") / "project" / part
         for template in sorted(layer.rglob("*.in")):
             relative = fill(template.relative_to(layer).as_posix()).removesuffix(".in")
             files[folder / relative] = fill(template.read_text(encoding="utf-8")).encode()

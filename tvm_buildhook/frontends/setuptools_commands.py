@@ -16,12 +16,11 @@ from setuptools.discovery import ConfigDiscovery, FlatLayoutPackageFinder
 from ..config.modules import load_modules, no_modules
 from ..config.settings import Settings, read_settings
 from ..util.errors import BuildError, reported
+from ..util.platforms import host_platform
 from .project import Project
 
 
-def _check_other_extensions(dist: Any, settings: Settings) -> None:
-    from ..util.platforms import host_platform
-
+def _refuse_cross_build(settings: Settings) -> None:
     here = host_platform()
     if (settings.platform.os, settings.platform.arch) != (here.os, here.arch):
         raise BuildError(
@@ -74,7 +73,7 @@ def _wheel_command(base: Any, project: Project, is_editable: bool) -> type:
             has_extensions = dist.has_ext_modules() or dist.has_c_libraries()
             project.check_dependencies(dist.install_requires or ())
             if has_extensions:
-                _check_other_extensions(dist, settings)
+                _refuse_cross_build(settings)
             with _scratch(self) as (scratch, destination):
                 files, libraries = project.wheel_files(dist.get_name(), is_editable, scratch)
                 tag = wheel_tag(settings.platform, libraries)

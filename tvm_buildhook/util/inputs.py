@@ -65,7 +65,7 @@ def observe(kind: Kind, name: str, root: Path) -> str | None:
     if kind == "variable":  # hashed, since it may be a secret
         value = os.environ.get(name)
         return None if value is None else hashlib.sha256(ascii(value).encode()).hexdigest()
-    return str(root)
+    return str(root)  # "location", for a source that knows where the project is
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,8 @@ def ascii_name(name: str) -> str:
 
 def c_string(text: str) -> str:
     """Octal escapes end by themselves, and no byte that could end the string or start a trigraph is left."""
-    plain = rb"[^ !#-;=>@-\[\]-~]"
-    return '"' + re.sub(plain, lambda match: b"\\%03o" % ord(match[0]), text.encode()).decode() + '"'
+    unsafe = rb"[^ !#-;=>@-\[\]-~]"
+    return '"' + re.sub(unsafe, lambda match: b"\\%03o" % ord(match[0]), text.encode()).decode() + '"'
 
 
 def c_identifier(name: str) -> str:

@@ -21,6 +21,7 @@ _UNSPELLABLE = re.compile(r"""[\x00-\x1f\\;|*?=%()\[\]'"`&<>^]|(?<!^[A-Za-z]):""
 # tvm-ffi reads this while any source runs, and it changes no kernel.
 _LIBRARIES_OWN = {"TVM_FFI_SKIP_DLPACK_C_EXCHANGE_API"}
 
+# The kinds of input that `find_needs` accounts for. With any other, the command runs at every build.
 _KNOWN = ("content", "listing", "presence", "link", "variable", "location")
 
 
