@@ -9,16 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import Row, in_turns, table
+from harness import CHECKOUT, Row, in_turns, table, write_pyproject
 
-CHECKOUT = Path(__file__).resolve().parent.parent
 FIRST_RELEASE = "d10fd58"
-PYPROJECT = """
-[[tool.tvm-buildhook.modules]]
-name = "built"
-sources = ["source.py"]
-cpu.levels = ["x86-64-v3"]
-"""
+MODULE = {"name": "built", "sources": ["source.py"], "cpu.levels": ["x86-64-v3"]}
 # The first release has no overloads, no sort, and no argmax of bfloat16.
 LIBRARY = """
 import library
@@ -40,7 +34,7 @@ chain = te.create_prim_func([x, y])
 
 def build(source: str, tool: Path = CHECKOUT) -> float:
     with tempfile.TemporaryDirectory() as name:
-        Path(name, "pyproject.toml").write_text(PYPROJECT)
+        write_pyproject(Path(name), "built", MODULE)
         Path(name, "source.py").write_text(source)
         shutil.copy(CHECKOUT / "benchmarks" / "library.py", name)
         command = ["env", f"PYTHONPATH={tool}", sys.executable, "-m", "tvm_buildhook", "build"]

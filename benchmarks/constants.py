@@ -9,26 +9,15 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from harness import Row, in_turns, table
+from harness import Row, build_in_place, in_turns, table, write_pyproject
 
 ROUNDS = 15
 EXTRA_MIB = 10
 
-PYPROJECT = """
-[project]
-name = "weights"
-version = "1"
-dependencies = ["apache-tvm-ffi>=0.1.5"]
-
-[[tool.tvm-buildhook.modules]]
-name = "weights.heavy"
-sources = ["ops.py"]
-constants = ["weights.bin"]
-
-[[tool.tvm-buildhook.modules]]
-name = "weights.bare"
-sources = ["ops.py"]
-"""
+MODULES = (
+    {"name": "weights.heavy", "sources": ["ops.py"], "constants": ["weights.bin"]},
+    {"name": "weights.bare", "sources": ["ops.py"]},
+)
 
 KERNELS = """
 from tvm import te
@@ -57,15 +46,13 @@ def sample(site: Path, module: str, figure: int) -> float:
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        root, site = Path(folder), Path(folder, "site")
-        (root / "pyproject.toml").write_text(PYPROJECT)
+        write_pyproject(root := Path(folder), "weights", *MODULES)
         (root / "ops.py").write_text(KERNELS)
         with (root / "weights.bin").open("wb") as file:
             file.writelines([random.Random(0).randbytes(1 << 20)] * 1024)
-        build = [sys.executable, "-m", "tvm_buildhook", "build", folder, "-o", str(site)]
-        subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
+        build_in_place(root)
         seconds, (heavy, bare) = (
-            in_turns(partial(sample, site, "heavy", figure), partial(sample, site, "bare", figure), rounds)
+            in_turns(partial(sample, root, "heavy", figure), partial(sample, root, "bare", figure), rounds)
             for figure, rounds in enumerate((ROUNDS, 3))
         )
     name, allowed = "import with 1 GiB of constants", [mib + EXTRA_MIB for mib in bare]

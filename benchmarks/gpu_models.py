@@ -9,37 +9,20 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
 import runpy
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import Row, in_turns, print_rows, seconds
+from harness import EXPORTS, Row, build_wheel, export_models, in_turns, print_rows, seconds, write_pyproject
 
-EXPORTS = Path(__file__).resolve().parent.parent / "tests" / "models" / "exports.py"
 MODELS = ("resnet", "mobilenet", "vit", "lstm", "gpt2")
-PYPROJECT = """
-[project]
-name = "nets"
-version = "1"
-dependencies = ["apache-tvm-ffi>=0.1.5"]
-
-[[tool.tvm-buildhook.modules]]
-name = "nets"
-targets = {}
-"""
 
 
-def build_wheel(folder: Path, targets: Sequence[str], small: Sequence[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [f"{name}.onnx" for name in MODELS]
-    subprocess.run([os.environ["TORCH_PYTHON"], EXPORTS, *small, *files], cwd=folder, check=True)
-    models = "".join(f'models.{name} = "{name}.onnx"\n' for name in MODELS)
-    (folder / "pyproject.toml").write_text(PYPROJECT.format(list(targets)) + models)
-    build = "import tvm_buildhook.build as backend; print(backend.build_wheel('.'))"
-    subprocess.run([sys.executable, "-c", build], cwd=folder, check=True)
+def write_project(folder: Path, targets: Sequence[str], flags: Sequence[str]) -> None:
+    models = {f"models.{name}": f"{name}.onnx" for name in MODELS}
+    write_pyproject(folder, "nets", {"name": "nets", "targets": targets, **models})
+    export_models(folder, *flags, *models.values())
 
 
 def rows(device: str, is_small: bool) -> Iterator[Row]:
@@ -70,6 +53,7 @@ if __name__ == "__main__":
     flags = [word for word in sys.argv if word == "--small"]
     command, *rest = (word for word in sys.argv[1:] if word not in flags)
     if command == "wheel":
-        build_wheel(Path(rest[0]), rest[1:], flags)
+        write_project(folder := Path(rest[0]), rest[1:], flags)
+        print(build_wheel(folder))
     else:
         print_rows(rows(command, bool(flags)))

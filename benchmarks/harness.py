@@ -8,9 +8,12 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+EXPORTS = CHECKOUT / "tests" / "models" / "exports.py"
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,32 @@ def geometric_mean(rows: Sequence[Row], target: float | None) -> Row:
         for side in ("ours", "peer")
     )
     return Row(f"geometric mean of {len(rows)}", ours, peer, rows[0].unit, rows[0].peer_name, target)
+
+
+def write_pyproject(folder: Path, name: str, *modules: Mapping[str, object]) -> None:
+    """Each module is its table's keys, in which a dot nests as it does in TOML."""
+    lines = ["[project]", f'name = "{name}"', 'version = "1"', 'dependencies = ["apache-tvm-ffi>=0.1.5"]']
+    for keys in modules:
+        lines += ["[[tool.tvm-buildhook.modules]]", *(f"{key} = {json.dumps(keys[key])}" for key in keys)]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "pyproject.toml").write_text("\n".join([*lines, ""]))
+
+
+def build_in_place(folder: Path) -> None:
+    """Build a project's modules, so that they can be imported from its folder."""
+    command = [sys.executable, "-m", "tvm_buildhook", "build", "-o", "."]
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+
+def build_wheel(folder: Path) -> Path:
+    """Build a project's wheel into its folder."""
+    code = "import tvm_buildhook.build as backend; print(backend.build_wheel('.'))"
+    return folder / subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True).split()[-1]
+
+
+def export_models(folder: Path, *arguments: str) -> None:
+    """Have TORCH_PYTHON write the models of the tests, into the files that are named."""
+    subprocess.run([os.environ["TORCH_PYTHON"], EXPORTS, *arguments], cwd=folder, check=True)
 
 
 def print_rows(rows: Iterable[Row]) -> None:

@@ -18,9 +18,19 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from harness import Row, geometric_mean, in_turns, print_rows, rows_from, seconds, table
+from harness import (
+    Row,
+    build_in_place,
+    export_models,
+    geometric_mean,
+    in_turns,
+    print_rows,
+    rows_from,
+    seconds,
+    table,
+    write_pyproject,
+)
 
-EXPORTS = Path(__file__).resolve().parent.parent / "tests" / "models" / "exports.py"
 random = np.random.default_rng(0)
 IMAGE, IDS = random.standard_normal((1, 3, 224, 224), "float32"), random.integers(1000, 9000, (1, 128))
 TOKENS = [IDS, IDS * 0 + 1, IDS * 0]
@@ -62,10 +72,8 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
     for stem, (name, inputs, operations) in (FLOAT_MODELS | OTHER_MODELS).items():
         if not re.search(pattern, stem):
             continue
-        model, session = (
-            importlib.import_module(stem).run,
-            onnxruntime.InferenceSession(f"{stem}.onnx", options),
-        )
+        model = importlib.import_module(stem).run
+        session = onnxruntime.InferenceSession(f"{stem}.onnx", options)
         named = {given.name: array for given, array in zip(session.get_inputs(), inputs, strict=True)}
         found, expected = model(*inputs), session.run(None, named)[0]
         error = np.abs((found[0] if isinstance(found, tuple) else found) - expected).max()
@@ -91,11 +99,9 @@ def measure() -> list[Row]:
         folder, stems = Path(name), [*FLOAT_MODELS, *OTHER_MODELS]
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx")
         quantize_dynamic(folder / "minilm.onnx", folder / "minilm_int8.onnx")
-        files = [f"{stem}.onnx" for stem in stems if "minilm" not in stem]
-        subprocess.run([os.environ["TORCH_PYTHON"], EXPORTS, *files], cwd=folder, check=True)
-        table = '[[tool.tvm-buildhook.modules]]\nname = "{0}"\nmodels.run = "{0}.onnx"\n'
-        (folder / "pyproject.toml").write_text("".join(map(table.format, stems)))
-        subprocess.run([sys.executable, "-m", "tvm_buildhook", "build", "-o", "."], cwd=folder, check=True)
+        export_models(folder, *(f"{stem}.onnx" for stem in stems if "minilm" not in stem))
+        write_pyproject(folder, "nets", *({"name": stem, "models.run": f"{stem}.onnx"} for stem in stems))
+        build_in_place(folder)
         return rows_from([sys.executable, __file__, "", "--json"], folder)
 
 

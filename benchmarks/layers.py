@@ -20,19 +20,19 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import Row, geometric_mean, in_turns, print_rows, rows_from, seconds, table
+from harness import (
+    Row,
+    build_in_place,
+    build_wheel,
+    geometric_mean,
+    in_turns,
+    print_rows,
+    rows_from,
+    seconds,
+    table,
+    write_pyproject,
+)
 
-PYPROJECT = """
-[project]
-name = "library"
-version = "1"
-dependencies = ["apache-tvm-ffi>=0.1.5"]
-
-[[tool.tvm-buildhook.modules]]
-name = "built"
-sources = ["library.py"]
-targets = {targets}
-"""
 WIDTH, HIDDEN, HEADS, HEAD, WORDS, TOKENS = 576, 1536, 9, 64, 49152, 512  # those of SmolLM2-135M
 MEMORY_BOUND = "rms_norm|swiglu|rope|kv_append|embedding|argmax|gemv|depthwise"
 ADDED_MEMORY = """
@@ -45,9 +45,8 @@ call(q, k, v)
 print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
 """
 
-Case = tuple[
-    str, Sequence[Any], Callable[..., Any]
-]  # a name that starts with the kernel's, its arguments, the peer
+# A name that starts with the kernel's, its arguments, and the peer.
+Case = tuple[str, Sequence[Any], Callable[..., Any]]
 
 
 def quantized_cases(torch: Any, dtype: Any, rows: int, depth: int, width: int, q4: str) -> Iterator[Case]:
@@ -155,8 +154,7 @@ def rows_in_this_process(device: str, pattern: str = "") -> Iterator[Row]:
 
 
 def write_project(folder: Path, targets: Sequence[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "pyproject.toml").write_text(PYPROJECT.format(targets=list(targets)))
+    write_pyproject(folder, "library", {"name": "built", "sources": ["library.py"], "targets": targets})
     shutil.copy(Path(__file__).with_name("library.py"), folder)
 
 
@@ -164,7 +162,7 @@ def measure() -> list[Row]:
     python = os.environ.get("TORCH_PYTHON", sys.executable)
     with tempfile.TemporaryDirectory() as name:
         write_project(folder := Path(name), ["cpu"])
-        subprocess.run([sys.executable, "-m", "tvm_buildhook", "build", "-o", "."], cwd=folder, check=True)
+        build_in_place(folder)
         rows = rows_from([python, __file__, "cpu", "--json"], folder)
         peer = "lambda *x: f.scaled_dot_product_attention(*(y[None] for y in x), is_causal=True)"
         ours, theirs = (
@@ -177,9 +175,8 @@ def measure() -> list[Row]:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["wheel"]:
-        write_project(Path(sys.argv[2]), sys.argv[3:])
-        build = "import tvm_buildhook.build as backend; print(backend.build_wheel('.'))"
-        subprocess.run([sys.executable, "-c", build], cwd=sys.argv[2], check=True)
+        write_project(folder := Path(sys.argv[2]), sys.argv[3:])
+        print(build_wheel(folder))
     elif sys.argv[1:]:
         print_rows(rows_in_this_process(*(word for word in sys.argv[1:] if word != "--json")))
     else:

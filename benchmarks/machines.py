@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 from builds import run, write_project
-from harness import Row, table
+from harness import CHECKOUT, Row, table
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "machines"))
+sys.path.append(str(CHECKOUT / "tests" / "machines"))
 from servers import DaskCluster, WebStore
 
 ROUNDS = 1  # each takes about five minutes

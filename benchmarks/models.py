@@ -16,20 +16,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 from builds import LEVEL, OURS, run
-from harness import Row, in_turns, table
+from harness import Row, in_turns, table, write_pyproject
 from huggingface_hub import hf_hub_download
 
-PYPROJECT = f"""
-[project]
-name = "nets"
-version = "1"
-dependencies = ["apache-tvm-ffi>=0.1.5"]
-
-[[tool.tvm-buildhook.modules]]
-name = "nets"
-models.run = "model.onnx"
-cpu.levels = ["{LEVEL}"]
-"""
+MODULE = {"name": "nets", "models.run": "model.onnx", "cpu.levels": [LEVEL]}
 
 STOCK_TVM = f"""
 import onnx, tvm
@@ -113,8 +103,7 @@ def large_model_row(root: Path) -> Row:
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
-        root = Path(name)
-        (root / "pyproject.toml").write_text(PYPROJECT)
+        write_pyproject(root := Path(name), "nets", MODULE)
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), root / "model.onnx")
         builds = in_turns(partial(cold_build, root, OURS, 0), partial(cold_build, root, STOCK_TVM, 0), 3)
         rows = [Row("MiniLM, cold build to a wheel", *builds, "s", "TVM, to a bare .so", 3)]
@@ -123,7 +112,7 @@ def measure() -> list[Row]:
         if with_torch := os.environ.get("TORCH_PYTHON"):
             rows += start_rows(root, with_torch, "with PyTorch installed", (None, None))
     with tempfile.TemporaryDirectory() as name:
-        Path(name, "pyproject.toml").write_text(PYPROJECT)
+        write_pyproject(Path(name), "nets", MODULE)
         return [*rows, large_model_row(Path(name))]
 
 

@@ -14,18 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import Row, in_turns, table
-
-PYPROJECT = """
-[project]
-name = "plain"
-version = "1"
-dependencies = ["apache-tvm-ffi>=0.1.5"]
-
-[[tool.tvm-buildhook.modules]]
-name = "plain.ops"
-sources = ["kernels/ops.py"]
-"""
+from harness import Row, build_wheel, in_turns, table, write_pyproject
 
 KERNELS = """
 from tvm import te, topi
@@ -102,14 +91,9 @@ def sample() -> None:
 
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder)
-        files = {"pyproject.toml": PYPROJECT, "kernels/ops.py": KERNELS, "src/plain/__init__.py": ""}
-        for name, text in files.items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(text)
-        build = "import tvm_buildhook.build as backend; backend.build_wheel('dist')"
-        subprocess.run([sys.executable, "-c", build], cwd=root, check=True, stdout=subprocess.DEVNULL)
-        with zipfile.ZipFile(next(root.glob("dist/*.whl"))) as wheel:
+        write_pyproject(root := Path(folder), "plain", {"name": "plain.ops", "sources": ["ops.py"]})
+        (root / "ops.py").write_text(KERNELS)
+        with zipfile.ZipFile(build_wheel(root)) as wheel:
             wheel.extractall(root / "site")
 
         # OPENBLAS_CORETYPE and its like would hold NumPy to another processor's kernels.
