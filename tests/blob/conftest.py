@@ -1,10 +1,9 @@
-import io
 import shutil
 
 import ml_dtypes
 import numpy as np
 import pytest
-from blob.tools import write_safetensors
+from blob.tools import saved, write_safetensors
 from support import ADD, Project
 
 
@@ -15,23 +14,17 @@ def scratch(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def _npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
-
-
 @pytest.fixture(scope="session")
 def weights_project(tmp_path_factory):
     """One kernel for three targets, with a constant of each awkward kind."""
     grid = np.arange(6).reshape(2, 3)
     files = {
         "kernels/ops.py": ADD,
-        "data/bias.npy": _npy(np.arange(5, dtype=">f4")),
-        "data/fortran.npy": _npy(np.asfortranarray(grid, "int16")),
-        "data/scalar.npy": _npy(np.float64(2.5)),
-        "data/empty.npy": _npy(np.empty((0, 3), "float32")),
-        "data/mask.npy": _npy(grid > 2),
+        "data/bias.npy": saved(np.arange(5, dtype=">f4")),
+        "data/fortran.npy": saved(np.asfortranarray(grid, "int16")),
+        "data/scalar.npy": saved(np.float64(2.5)),
+        "data/empty.npy": saved(np.empty((0, 3), "float32")),
+        "data/mask.npy": saved(grid > 2),
         "data/vocabulary.txt": b"a\r\n\0",
     }
     root = tmp_path_factory.mktemp("weights")

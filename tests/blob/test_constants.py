@@ -1,4 +1,3 @@
-import io
 import json
 import math
 import os
@@ -8,7 +7,7 @@ import struct
 import ml_dtypes
 import numpy as np
 import pytest
-from blob.tools import DEVICE_MODULES, mutate, write_safetensors
+from blob.tools import DEVICE_MODULES, mutate, saved, write_safetensors
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -154,12 +153,6 @@ def test_constants_are_aligned_and_listed_in_the_blob(tmp_path, modules):
         assert data[offset : offset + array.nbytes] == expected_bytes(array)
         assert (entry.name, entry.shape, entry.nbytes) == (name, array.shape, array.nbytes)
         assert stored.offset + entry.offset == offset
-
-
-def saved(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
 
 
 def safetensors(header, data=b""):

@@ -1,9 +1,12 @@
 """What the tests of blobs share."""
 
+import io
 import json
 import struct
 import subprocess
 from pathlib import Path
+
+import numpy as np
 
 from tvm_buildhook.blob.format import POINTER, DevicePayload, FunctionInfo, Module, ShaderPayload
 
@@ -48,6 +51,13 @@ def sparse_file(path, size, head=b"", tail=b""):
         file.seek(size - len(tail))
         file.write(tail)
     return path
+
+
+def saved(array):
+    """Give the bytes of a .npy file."""
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
 
 
 def write_safetensors(path, tensors):

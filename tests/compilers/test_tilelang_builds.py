@@ -162,7 +162,6 @@ def test_faults_in_the_configuration(tmp_path, keys, settings, words):
 
 
 def test_another_release_in_the_users_environment_is_refused_by_name(tmp_path):
-
     python = make_venv(tmp_path / "venv", "packaging")
     (site,) = (tmp_path / "venv").glob("lib/*/site-packages")
     Project(site).write({"tilelang-0.1.9.dist-info/METADATA": "Name: tilelang\nVersion: 0.1.9\n"})

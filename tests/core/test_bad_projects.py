@@ -137,6 +137,5 @@ SOURCES = {
 def test_sources(tmp_path, source, words):
     files = {"kernels/k.py": source, "kernels/helper.py": "def fail():\n    raise ValueError('no')"}
     message = Project.make(tmp_path, files, sources=["kernels/k.py"]).error()
-    print(message)
     assert all(word in message for word in words), message
     assert len(message.splitlines()) <= 15

@@ -1,12 +1,11 @@
 """`-C checked=true`, and the warning for an index that is always out of bounds."""
 
-# ruff: noqa: F821  # `np` and `raises` are given to the functions that a Site runs
-
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import Project, cli, make_venv
+from support import Project, cli, make_venv, raises
 
 SOURCE = (Path(__file__).parent / "kernels" / "faulty.py").read_text()
 
