@@ -63,6 +63,12 @@ def test_cmake(tmp_path, user_python):
         assert site.run(CALL).stdout == f"{factor + 4}.0\n"
 
 
+def test_cmake_names_a_missing_file_by_its_option(tmp_path):
+    call = "add_tvm_module(ops SOURCES kernels/ops.py OPTIONS c-sources=gone.c)"
+    result = CMakeProject(tmp_path).write({**FILES, "CMakeLists.txt": HEAD + call}).configure(check=False)
+    assert 'OPTIONS c-sources: there is no file "gone.c"' in " ".join(result.stderr.split())
+
+
 @pytest.mark.parametrize(
     ("files", "keys", "words"),
     [
