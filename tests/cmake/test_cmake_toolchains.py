@@ -1,4 +1,4 @@
-"""CMakeToolchain files: the platform is the compiler's."""
+"""Toolchain files: the platform is the compiler's."""
 
 import re
 import shutil

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import tvm_ffi
 
-OUT_OF_MEMORY, DEINITIALIZED, UNSUPPORTED_PTX, ILLEGAL_ADDRESS = 2, 4, 222, 700
+DEINITIALIZED, UNSUPPORTED_PTX, ILLEGAL_ADDRESS = 4, 222, 700
 
 
 def with_gpus(*capabilities, wheel="site", package="gpukernels"):
