@@ -123,9 +123,8 @@ def _run_sources(visit: Visit, address: str) -> tuple[Report, list[Kernel]]:
                     survey.add(relative_name(path, root), module)
     failures.report()
     folders = list(map(str, session.include_dirs))
-    return Report(
-        survey.offers, list(survey.arrays), tracker.inputs(), tracker.has_hooks, folders, address
-    ), survey.kernels
+    report = Report(survey.offers, list(survey.arrays), tracker.inputs(), tracker.has_hooks, folders, address)
+    return report, survey.kernels
 
 
 def _lower(connection: Any, kernels: list[Kernel]) -> None:

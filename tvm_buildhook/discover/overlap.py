@@ -39,9 +39,8 @@ def common_shapes(first: Signature, second: Signature) -> Shapes | None:
             (sizes.substitute(size, values) for size in pair), key=lambda s: not isinstance(s, str)
         )
         if isinstance(left, str) and left not in sizes.variables(right):
-            values = {name: sizes.substitute(value, {left: right}) for name, value in values.items()} | {
-                left: right
-            }
+            values = {name: sizes.substitute(value, {left: right}) for name, value in values.items()}
+            values[left] = right
         elif isinstance(left, int) and isinstance(right, int) and left != right:
             return None
     return [tuple(sizes.substitute(size, values) for size in shape) for _, shape in ours]
@@ -51,5 +50,5 @@ def takes_all(signature: Signature, shapes: Shapes) -> bool:
     """Say whether a signature fits every call with its own dtypes and ranks, and those shapes."""
     own = [size for parameter in signature.parameters for size in parameter.shape]
     pairs = list(zip(own, (size for shape in shapes for size in shape), strict=True))
-    values = {size: other for size, other in reversed(pairs) if isinstance(size, str)}
-    return all(sizes.substitute(size, dict(values.items())) == other for size, other in pairs)
+    values: dict[Size, Size] = {size: other for size, other in reversed(pairs) if isinstance(size, str)}
+    return all(sizes.substitute(size, values) == other for size, other in pairs)

@@ -106,10 +106,8 @@ class Planner:
         for level, chosen in choices.items():
             for choice in chosen:
                 families.setdefault((level.backend.name, choice.signature.form), {})[level] = choice
-        units = {
-            key: self.units(family, len(families) > len({t for t, _ in families}))
-            for key, family in families.items()
-        }
+        has_overloads = len(families) > len({target for target, _ in families})
+        units = {key: self.units(family, has_overloads) for key, family in families.items()}
         variants = []
         for level, chosen in choices.items():
             for choice in chosen:
@@ -196,8 +194,9 @@ class Planner:
         if has_overloads and backend.is_gpu and request.runtime == TVM:
             name += f"_{_digest(choice.signature.form)[:8]}"
         database = self._database(candidate, level)
-        schedule = candidate.needs_schedule, [record.trace for record in database.records] if database else []
-        content = name, _fingerprint(candidate), backend.name, level.name, *schedule[1]
+        traces = [record.trace for record in database.records] if database else []
+        schedule = candidate.needs_schedule, traces
+        content = name, _fingerprint(candidate), backend.name, level.name, *traces
         context = (
             backend.code_options(),
             self._tools[backend.name],

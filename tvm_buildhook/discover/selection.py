@@ -18,6 +18,8 @@ from .survey import Level, Survey
 
 def in_order(candidate: Candidate) -> Candidate:
     """Run its parallel and vectorized loops one step after another, so that a race shows as a difference."""
+    if candidate.style is not Style.FOR_CPU:
+        return candidate
     func = candidate.definition.func
 
     def serial(loop: tirx.For) -> tirx.For:
@@ -28,9 +30,8 @@ def in_order(candidate: Candidate) -> Candidate:
             loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, None, notes, loop.step
         )
 
-    if candidate.style is not Style.FOR_CPU or (body := rewrite(func.body, tirx.For, serial)).same_as(
-        func.body
-    ):
+    body = rewrite(func.body, tirx.For, serial)
+    if body.same_as(func.body):
         return candidate
     func = func.with_body(body).with_attr("tirx.is_scheduled", True)
     return replace(candidate, definition=replace(candidate.definition, func=func))

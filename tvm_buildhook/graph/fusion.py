@@ -92,8 +92,14 @@ def fuse(items: Sequence[Any], outputs: Iterable[Tensor]) -> list[Any]:
             continue
         elif isinstance(item, Computed):
             group, *others = {groups[reader] for reader in readers.get(item, ())} or [None]
-            joins = group and not others and item not in stored and group.stretch == stretch
-            if group and joins and isinstance(item, Formula) and group.takes(item, readers[item]):
+            is_private = not others and item not in stored
+            if (
+                group
+                and is_private
+                and group.stretch == stretch
+                and isinstance(item, Formula)
+                and group.takes(item, readers[item])
+            ):
                 group.stages.insert(0, item)
             else:
                 kept.append(group := Group([item], stretch))
@@ -101,6 +107,7 @@ def fuse(items: Sequence[Any], outputs: Iterable[Tensor]) -> list[Any]:
             for source in item.sources:
                 readers.setdefault(source, []).append(item)
         else:
-            stored.update([item.source] if isinstance(item, View) else [])
+            if isinstance(item, View):
+                stored.add(item.source)
             kept.append(item)
     return kept[::-1]

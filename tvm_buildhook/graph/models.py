@@ -47,9 +47,9 @@ class Models:
             found[name] = Model(name, file.path, record, list(survey.offers))
         for level, offer in survey.models.items():
             for source, model in offer:
-                found.setdefault(model, Model(model.name, source, relax_recorder(model), [])).levels.append(
-                    level
-                )
+                if model not in found:
+                    found[model] = Model(model.name, source, relax_recorder(model), [])
+                found[model].levels.append(level)
         self._models = list(found.values())
         self.inputs = Inputs(tuple(dict.fromkeys(items)), survey.inputs.untracked)
 

@@ -65,14 +65,12 @@ def _layout(formula: Formula, load: Load, shape: Sequence[int]) -> _Layout | Non
 def pack_weights(graph: Graph) -> None:
     kept = {tensor for _, tensor in graph.outputs}  # as they are, for what takes them whole
     for item in graph.items:
-        if isinstance(item, Event | View | Loops):
-            kept.update(
-                item.tensors
-                if isinstance(item, Event)
-                else [item.source]
-                if isinstance(item, View)
-                else item.sources
-            )
+        if isinstance(item, Event):
+            kept.update(item.tensors)
+        elif isinstance(item, View):
+            kept.add(item.source)
+        elif isinstance(item, Loops):
+            kept.update(item.sources)
     formulas, packed = [item for item in graph.items if isinstance(item, Formula)], {}
     for formula in (each for each in formulas if each.is_contraction and each.axes):
         for load in loads(formula.body):

@@ -42,9 +42,7 @@ class Tensor:
     shape: Shape
     dtype: str
     buffer: Buffer = field(init=False)  # which stands for it in formulas
-    unrounded: Tensor | None = field(
-        init=False, default=None
-    )  # the float32 that a 16-bit float was made from
+    unrounded: Tensor | None = field(init=False, default=None)  # a 16-bit float's value before rounding
 
     def __post_init__(self) -> None:
         self.shape = tuple(map(extents.simplified, self.shape))

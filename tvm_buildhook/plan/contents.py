@@ -153,11 +153,8 @@ def arrange(
         for group in _share_host_code(family, codes):
             payloads = {unit.level: payload for unit in group if (payload := codes[unit].payload)}
             if payloads:
-                modules.append(
-                    Module(
-                        target, backends[target].merge(payloads, family[-1].level, compiled.request.platform)
-                    )
-                )
+                merged = backends[target].merge(payloads, family[-1].level, compiled.request.platform)
+                modules.append(Module(target, merged))
             places |= dict.fromkeys(group, Place(group[0], len(modules) if payloads else None))
     constants = _join_constants(compiled.constants, constants, compiled.request.module.name)
     backward = bind_backward_kernels(compiled.request, entries)

@@ -25,6 +25,7 @@ from .data import filled
 from .ir import (
     Buffer,
     Expr,
+    Load,
     Stmt,
     Var,
     changed_block,
@@ -107,6 +108,15 @@ def _lanes(index: Expr) -> list[Expr]:
         return [index.value]
     count = index.ty.dtype.lanes
     return [index] if count == 1 else [tirx.Shuffle([index], [tirx.const(lane)]) for lane in range(count)]
+
+
+def _atomic_cells(node: Expr) -> list[Load]:
+    """Give the elements that `node` updates, if it calls an atomic intrinsic or external function."""
+    if not operator(node) or not node.args:
+        return []
+    if "atomic" not in f"{operator(node)} {getattr(node.args[0], 'value', '')}".lower():
+        return []
+    return [argument.args[0] for argument in node.args if operator(argument) == "address_of"]
 
 
 class _Checker:
@@ -194,7 +204,8 @@ class _Checker:
             if isinstance(node, ir.Var):
                 return node
             if isinstance(node, ir.TensorLoad):
-                conditions = self._test("reads", node.source, (node := element(node)).indices)
+                node = element(node)
+                conditions = self._test("reads", node.source, node.indices)
                 return self.guarded(node, _all(conditions)) if conditions else node
             if isinstance(node, tirx.And | tirx.Or):
                 first = self._value(node.a)
@@ -219,17 +230,9 @@ class _Checker:
             if operator(node) == "address_of" and isinstance(node.args[0], ir.TensorLoad):
                 return ir.Call(node.op, [element(node.args[0])], ret_ty=node.ty)
             node = mutator.default_mutate(node)
-            if (
-                operator(node)
-                and "atomic"
-                in f"{operator(node)} {getattr(node.args[0], 'value', '') if node.args else ''}".lower()
-            ):
-                cells = [argument.args[0] for argument in node.args if operator(argument) == "address_of"]
-                if conditions := [
-                    c for cell in cells for c in self._test("writes", cell.source, cell.indices)
-                ]:
-                    return self.guarded(node, _all(conditions))
-            return node
+            cells = _atomic_cells(node)
+            conditions = [c for cell in cells for c in self._test("writes", cell.source, cell.indices)]
+            return self.guarded(node, _all(conditions)) if conditions else node
 
         kinds = (ir.Var, ir.TensorLoad, ir.Call, tirx.And, tirx.Or, tirx.Select, tirx.Let)
         return tvm_ffi.structural_mutate(root, (kinds, visit)) if loads(root) else root
@@ -247,17 +250,16 @@ class _Checker:
             return None
         if not self._is_on_device and isinstance(stmt, tirx.For | tirx.AttrStmt) and starts_threads(stmt):
             self._is_on_device = True
-            stmt, self._is_on_device = self.statement(stmt), False
+            stmt = self.statement(stmt)
+            self._is_on_device = False
             return stmt
         if isinstance(stmt, tirx.SeqStmt):
             return seq(*map(self.statement, stmt.seq))
         self._place = _place(stmt)
         if isinstance(stmt, tirx.BufferStore):
             value, indices = self._value(stmt.value), list(map(self._value, stmt.indices))
-            store, conditions = (
-                tirx.BufferStore(stmt.buffer, value, indices),
-                self._test("writes", stmt.buffer, indices),
-            )
+            store = tirx.BufferStore(stmt.buffer, value, indices)
+            conditions = self._test("writes", stmt.buffer, indices)
             return seq(self._tests(), tirx.IfThenElse(_all(conditions), store, None) if conditions else store)
         if isinstance(stmt, tirx.Bind):
             self._name(stmt.var, value := self._value(stmt.value))
@@ -289,12 +291,9 @@ class _Checker:
         return stmt
 
     def _loop(self, loop: tirx.For) -> Stmt:
-        start, extent, tests, before = (
-            self._value(loop.min),
-            self._value(loop.extent),
-            self._tests(),
-            self.count,
-        )
+        start, extent = self._value(loop.min), self._value(loop.extent)
+        tests = self._tests()
+        before = self.count
         with self._looping(loop.loop_var, start, extent):
             body = self.statement(loop.body)
         kind, notes = loop.kind, dict(loop.annotations)

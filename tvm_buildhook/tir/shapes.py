@@ -28,10 +28,8 @@ def with_shapes(func: tirx.PrimFunc, shapes: Shapes) -> tirx.PrimFunc | None:
         for size, value in zip(param.shape, shape, strict=True)
         if isinstance(size, ir.Var) and value is not None and not among(size, func.params)
     }
-    analyzer, sizes = (
-        sym.Analyzer(),
-        (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS),
-    )
+    analyzer = sym.Analyzer()
+    sizes = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS)
 
     def fold(node: Any) -> Any:
         return node if constant(node.a) is None or constant(node.b) in (None, 0) else analyzer.simplify(node)

@@ -57,11 +57,9 @@ def _names_read(node: Any) -> Iterator[str]:
 def _needed_nodes(nodes: Sequence[Any], outputs: Sequence[str]) -> tuple[list[Any], set[str]]:
     """Give the nodes that the outputs depend on, in an order that works, and the names that are read."""
     makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
-    needed, read, pending = (
-        dict[int, set[int]](),
-        set(outputs),
-        [makers[name] for name in outputs if name in makers],
-    )
+    needed: dict[int, set[int]] = {}  # each with the nodes that it reads from
+    read = set(outputs)
+    pending = [makers[name] for name in outputs if name in makers]
     while pending:
         if (at := pending.pop()) not in needed:
             read.update(names := list(_names_read(nodes[at])))
@@ -92,7 +90,7 @@ class _Importer:
         self.refusals = Refusals()
 
     def graph(self, graph: Any, scope: _Scope) -> list[Any]:
-        names = [getattr(output, "name", output) for output in graph.output]
+        names = _names(graph.output)
         nodes, read = _needed_nodes(graph.node, names)
         for stored in getattr(graph, "initializer", ()):
             if stored.name in read and stored.name not in scope.values.maps[0]:
@@ -125,12 +123,8 @@ class _Importer:
         inputs = [scope.values[name] if name else None for name in node.input]
         if any(value is REFUSED for value in inputs):
             for inner in (local,) if local else subgraphs(node):  # whose operators can still be looked up
-                self.graph(
-                    inner,
-                    _Scope(
-                        ChainMap(dict.fromkeys(_names_given(inner), REFUSED), scope.values), scope.opsets, {}
-                    ),
-                )
+                given = dict.fromkeys(_names(inner.input), REFUSED)
+                self.graph(inner, _Scope(ChainMap(given, scope.values), scope.opsets, {}))
             raise Reported
         attributes = {}
         for attribute in node.attribute:
@@ -188,8 +182,9 @@ class _Importer:
         return results
 
 
-def _names_given(graph: Any) -> list[str]:
-    return [getattr(value, "name", value) for value in graph.input]
+def _names(values: Sequence[Any]) -> list[str]:
+    """A graph describes its inputs and outputs, and a function only names them."""
+    return [getattr(value, "name", value) for value in values]
 
 
 @functools.cache

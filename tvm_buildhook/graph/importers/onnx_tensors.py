@@ -26,9 +26,8 @@ def dtype_name(number: int) -> str:
 
 def stored_tensor(file: OnnxFile, stored: Any, name: str, is_weight: bool) -> Tensor:
     is_packed, place = stored.data_type in _NIBBLES, file.place(stored)
-    kind, shape = (
-        ("uint8", (byte_count(stored),)) if is_packed else (dtype_name(stored.data_type), tuple(stored.dims))
-    )
+    kind = "uint8" if is_packed else dtype_name(stored.data_type)
+    shape = (byte_count(stored),) if is_packed else tuple(stored.dims)
 
     def load() -> Array:
         try:

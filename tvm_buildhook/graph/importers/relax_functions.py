@@ -94,20 +94,14 @@ class _Function:
     def _sizes(self, kind: Any, value: Any) -> list[tuple[Any, Any]]:
         if isinstance(kind, relax.TupleType):
             return [pair for part in zip(kind.fields, value, strict=True) for pair in self._sizes(*part)]
-        if isinstance(value, Tensor) and str(getattr(kind, "dtype", "") or "void") not in (
-            value.dtype,
-            "void",
-        ):
-            raise BuildError(f"it wants {kind.dtype}, and gets {value.dtype}")
-        if (
-            not isinstance(value, Tensor | list)
-            or isinstance(kind, relax.AnyType)
-            or _dimensions(kind) is None
-        ):
+        if not isinstance(value, Tensor | list) or isinstance(kind, relax.AnyType):
             return []
-        return list(
-            zip(_dimensions(kind) or (), value.shape if isinstance(value, Tensor) else value, strict=True)
-        )
+        if isinstance(value, Tensor):
+            if (wanted := str(getattr(kind, "dtype", "") or "void")) not in (value.dtype, "void"):
+                raise BuildError(f"it wants {wanted}, and gets {value.dtype}")
+            value = value.shape
+        stated = _dimensions(kind)
+        return [] if stated is None else list(zip(stated, value, strict=True))
 
     def declare(self, name: str, kind: Any) -> Any:
         """Add a parameter of the model."""
@@ -216,11 +210,8 @@ class _Function:
         (stated,), results = node.ty_args, []
         kinds = list(stated.fields) if isinstance(stated, relax.TupleType) else [stated]
         for kind, at in zip(kinds, getattr(node.attrs, "inplace_indices", [-1] * len(kinds)), strict=True):
-            results.append(
-                result := Tensor(
-                    tuple(map(self._number, _dimensions(kind) or ())), values.check_dtype(str(kind.dtype))
-                )
-            )
+            shape = tuple(map(self._number, _dimensions(kind) or ()))
+            results.append(result := Tensor(shape, values.check_dtype(str(kind.dtype))))
             if (at := int(at)) < 0:
                 record(Allocate(tensors=(result,)))
                 arguments.append(result)
@@ -234,15 +225,8 @@ class _Function:
         _Function(self._module, self._refusals)._match(list(zip(func.params, arguments, strict=True)))
         bare = func.without_attr("global_symbol").without_attr("op_pattern")
         tensors = tuple(x for x in arguments if isinstance(x, Tensor))
-        record(
-            Call(
-                node.args[0].name_hint,
-                bare,
-                callees_of(func, self._module),
-                tuple(arguments),
-                tensors=tensors,
-            )
-        )
+        callees = callees_of(func, self._module)
+        record(Call(node.args[0].name_hint, bare, callees, tuple(arguments), tensors=tensors))
         return tuple(results) if isinstance(stated, relax.TupleType) else results[0]
 
 

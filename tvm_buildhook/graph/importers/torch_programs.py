@@ -19,15 +19,12 @@ from ..record import current, require
 def _size(node: ast.expr, axes: Mapping[str, Extent]) -> Extent:
     """Work out a size that PyTorch derives from another, such as 2*s0 + 1."""
     match node:
-        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() as operation, right):
-            a, b = _size(left, axes), _size(right, axes)
-            return (
-                a * b
-                if isinstance(operation, ast.Mult)
-                else a + b
-                if isinstance(operation, ast.Add)
-                else a - b
-            )
+        case ast.BinOp(left, ast.Add(), right):
+            return _size(left, axes) + _size(right, axes)
+        case ast.BinOp(left, ast.Sub(), right):
+            return _size(left, axes) - _size(right, axes)
+        case ast.BinOp(left, ast.Mult(), right):
+            return _size(left, axes) * _size(right, axes)
         case ast.Constant(int(number)):
             return number
     return axes[ast.unparse(node)]

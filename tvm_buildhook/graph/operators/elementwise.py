@@ -130,10 +130,8 @@ def bit_cast(x: Tensor, *, to: str) -> Tensor:
 
 @operator("BitShift")
 def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
-    node, bits = (
-        choice("direction", direction, {"LEFT": tirx.LShift, "RIGHT": tirx.RShift}),
-        8 * np.dtype(x.dtype).itemsize,
-    )
+    node = choice("direction", direction, {"LEFT": tirx.LShift, "RIGHT": tirx.RShift})
+    bits = 8 * np.dtype(x.dtype).itemsize
     fits = (count >= 0) & (count < bits)
     shifted = apply(node, x, where(fits, count, bits - 1))
     return shifted if direction == "RIGHT" and x.dtype.startswith("int") else where(fits, shifted, 0)
@@ -161,9 +159,9 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
     kind = "float32" if x.dtype in ("float32", *HALVES) else "float64"
     result = apply(raised, x.astype(kind), exponent.astype(kind))
     # The power of two integers is whole unless it is a fraction, whatever error the device's function has.
-    return (
-        result if x.is_float or exponent.is_float else where(exponent < 0, result, rounded(result))
-    ).astype(x.dtype)
+    if not x.is_float and not exponent.is_float:
+        result = where(exponent < 0, result, rounded(result))
+    return result.astype(x.dtype)
 
 
 @operator("Sign")
@@ -187,9 +185,8 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 def dropout(
     x: Tensor, ratio: Any = 0.5, training_mode: Any = False, *, seed: int = 0, opset: int
 ) -> tuple[Tensor, Tensor]:
-    if values.fixed(training_mode, "training_mode")[0] and values.known(0.5 if ratio is None else ratio) != [
-        0
-    ]:
+    is_training = values.fixed(training_mode, "training_mode")[0]
+    if is_training and (ratio is None or values.known(ratio) != [0]):
         raise BuildError("it is in training mode, and random numbers are not supported")
     return x, apply(lambda _: convert(tirx.const(True), "bool" if opset >= 10 else x.dtype), x)
 

@@ -181,10 +181,8 @@ def true_positions(mask: Tensor) -> Tensor:
     """Give the places of the true elements of a flattened tensor. How many there are is read at run time."""
     mask = reshaped(mask.astype("bool"), [extents.count(mask.shape)])
     ones = mask.astype("int64")
-    before, found = (
-        cumulative(tirx.Add, 0, ones, 0, exclusive=1),
-        values.read_at_run_time(reduced("sum", ones), is_size=True),
-    )
+    before = cumulative(tirx.Add, 0, ones, 0, exclusive=1)
+    found = values.read_at_run_time(reduced("sum", ones), is_size=True)
     return by_loops(
         [found], "int64", lambda out: for_each(mask.shape, lambda i: when(mask[i], store(out[before[i]], i)))
     )

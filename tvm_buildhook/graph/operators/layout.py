@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -281,13 +280,8 @@ def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
         n, is_forward, stride = x.shape[axis], step > 0, extents.clamp(step, -(2**48), 2**48)
         first = extents.select(is_forward, _bound(start, n, 0, n), _bound(start, n, 0, n - 1))
         last = extents.select(is_forward, _bound(end, n, 0, n), _bound(end, n, -1, n - 1))
-        x = part_of(
-            x,
-            axis,
-            first,
-            extents.most(-((first - last) // stride) if stride != 1 else last - first, 0),
-            stride,
-        )
+        length = -((first - last) // stride) if stride != 1 else last - first
+        x = part_of(x, axis, first, extents.most(length, 0), stride)
     return x
 
 
@@ -332,6 +326,13 @@ def pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str 
         "wrap": lambda i, n: i % extents.most(n, 1),
     }
     source = choice("mode", mode, modes)
+
+    def extended(x: Tensor, axis: int, start: Extent) -> Tensor:
+        return compute(
+            replaced(x.shape, axis, shape[axis]),
+            lambda *i: x[replaced(i, axis, source(i[axis] - start, x.shape[axis]))],
+        )
+
     for axis, (start, end) in given.items():
         if start == 0 and end == 0:
             continue
@@ -341,15 +342,7 @@ def pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str 
             extents.any_of([x.shape[axis] > 0, extents.equal(shape[axis], 0)]),
             "an empty axis has nothing to repeat",
         )
-        x = compute(
-            replaced(x.shape, axis, shape[axis]),
-            functools.partial(
-                lambda x, axis, start, *i: x[replaced(i, axis, source(i[axis] - start, x.shape[axis]))],
-                x,
-                axis,
-                extents.most(start, 0),
-            ),
-        )
+        x = extended(x, axis, extents.most(start, 0))
     return x
 
 

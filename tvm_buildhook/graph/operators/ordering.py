@@ -110,11 +110,9 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
     groups = taken(cumulative(tirx.Add, 0, is_new.astype("int64"), 0) - 1, _inverse(order), 0)
     if not sorted:
         by_arrival = ranking(first, 0, found, descending=False)
-        first, counts, groups = (
-            taken(first, by_arrival, 0),
-            taken(counts, by_arrival, 0),
-            taken(_inverse(by_arrival), groups, 0),
-        )
+        first = taken(first, by_arrival, 0)
+        counts = taken(counts, by_arrival, 0)
+        groups = taken(_inverse(by_arrival), groups, 0)
     return taken(x, first, 0), first, groups, counts
 
 
@@ -131,10 +129,8 @@ def non_max_suppression(
     agreed(boxes.shape[0], scores.shape[0])
     agreed(boxes.shape[2], 4)
     length, zero = agreed(boxes.shape[1], scores.shape[2]), tirx.const(0, boxes.dtype)
-    most, overlap = (
-        reshaped(most, ()) if most else scalar(0, "int64"),
-        reshaped(overlap, ()) if overlap else scalar(0, boxes.dtype),
-    )
+    most = reshaped(most, ()) if most else scalar(0, "int64")
+    overlap = reshaped(overlap, ()) if overlap else scalar(0, boxes.dtype)
     edges = []
     for a, b in ((row_of(boxes, 2, axis), row_of(boxes, 2, axis + 2)) for axis in (0, 1)):
         edges.append((a - b / 2, a + b / 2) if center_point_box else (minimum(a, b), maximum(a, b)))

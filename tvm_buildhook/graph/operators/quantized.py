@@ -44,9 +44,8 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
             reshaped(parameter, ()) if is_single else along(parameter, values.axis_of(axis, x.rank), x.rank)
         )
     axis = values.axis_of(axis, x.rank)
-    for own, wanted in zip(
-        parameter.shape, replaced(x.shape, axis, extents.ceil_divide(x.shape[axis], block_size)), strict=True
-    ):
+    blocks = replaced(x.shape, axis, extents.ceil_divide(x.shape[axis], block_size))
+    for own, wanted in zip(parameter.shape, blocks, strict=True):
         agreed(own, wanted)
     return compute(x.shape, lambda *i: parameter[replaced(i, axis, i[axis] // block_size)], inline=True)
 
@@ -61,9 +60,8 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def _saturated(scaled: Tensor, zero: Tensor | None, kind: str) -> Tensor:
-    if isinstance(zero, _Nibbles):
-        raise BuildError("it quantizes to 4 bits, which is not supported")
-    whole, limits = rounded(scaled) + zero.astype(scaled.dtype) if zero else rounded(scaled), np.iinfo(kind)
+    whole = rounded(scaled) + zero.astype(scaled.dtype) if zero else rounded(scaled)
+    limits = np.iinfo(kind)
     return clip(whole, int(limits.min), int(limits.max)).astype(kind)
 
 
@@ -78,11 +76,11 @@ def quantize(
     output_dtype: str | None = None,
     saturate: int = 1,
 ) -> Tensor:
+    if isinstance(zero, _Nibbles):
+        raise BuildError("it quantizes to 4 bits, which is not supported")
     kind = zero.dtype if zero else output_dtype or "uint8"
     scaled = widened(x.astype(scale.dtype) / _spread(scale, x, axis, block_size))
-    return _saturated(
-        scaled, zero if isinstance(zero, _Nibbles) else zero and _spread(zero, x, axis, block_size), kind
-    )
+    return _saturated(scaled, zero and _spread(zero, x, axis, block_size), kind)
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")

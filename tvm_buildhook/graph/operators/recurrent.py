@@ -176,14 +176,13 @@ def lstm(
 
         def opening(at: int, c: Tensor) -> Tensor:
             gate = way.gate(gates, at)
-            return way.activate(
-                0, gate + way.gate(row_of(widened(peepholes), 0, way.number), at) * c if peepholes else gate
-            )
+            if peepholes:
+                gate = gate + way.gate(row_of(widened(peepholes), 0, way.number), at) * c
+            return way.activate(0, gate)
 
         entering = opening(0, c)
-        c = (1 - entering if input_forget else opening(2, c)) * c + entering * way.activate(
-            1, way.gate(gates, 3)
-        )
+        staying = 1 - entering if input_forget else opening(2, c)
+        c = staying * c + entering * way.activate(1, way.gate(gates, 3))
         return [opening(1, c) * way.activations[2](c), c]
 
     if peepholes:

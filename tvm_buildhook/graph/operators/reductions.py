@@ -56,9 +56,9 @@ def _as_float(function: Callable[[Tensor, Axes], Tensor]) -> Callable[[Tensor, A
 
 def _reduction(function: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]:
     def convert(x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
-        axes = values.axes_of([] if axes is None else axes, x.rank) or list(
-            range(0 if noop_with_empty_axes else x.rank)
-        )
+        axes = values.axes_of([] if axes is None else axes, x.rank)
+        if not axes and not noop_with_empty_axes:
+            axes = list(range(x.rank))
         result = function(widened(x), axes).astype(x.dtype)
         return (
             result

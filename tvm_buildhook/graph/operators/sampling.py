@@ -122,25 +122,18 @@ def resize(
     antialias: int = 0,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Tensor:
-    transformation, is_nearest = (
-        coordinate_transformation_mode,
-        choice("mode", mode, {"nearest": True, "linear": False, "cubic": False}),
-    )
+    transformation = coordinate_transformation_mode
+    is_nearest = choice("mode", mode, {"nearest": True, "linear": False, "cubic": False})
     if opset < 11:
         roi, scales, transformation = None, roi, "asymmetric"
     axes = values.axes_of(list(range(x.rank)) if axes is None else axes, x.rank)
     lengths, is_cropping = [x.shape[axis] for axis in axes], transformation == "tf_crop_and_resize"
     if _is_given(sizes):
         counts = values.sizes(sizes)
-        factors = [
-            scalar(1 if extents.is_same(m, n) else m, "float32") / (1 if extents.is_same(m, n) else n)
-            for m, n in zip(counts, lengths, strict=True)
-        ]
-        if pick := choice(
-            "keep_aspect_ratio_policy",
-            keep_aspect_ratio_policy,
-            {"stretch": None, "not_larger": minimum, "not_smaller": maximum},
-        ):
+        ratios = ((1, 1) if extents.is_same(m, n) else (m, n) for m, n in zip(counts, lengths, strict=True))
+        factors = [scalar(m, "float32") / n for m, n in ratios]
+        policies = {"stretch": None, "not_larger": minimum, "not_smaller": maximum}
+        if pick := choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, policies):
             factors = [functools.reduce(pick, factors)] * len(axes)
             counts = [values.size(floor(factors[0] * length + 0.5)) for length in lengths]
     else:
@@ -169,15 +162,8 @@ def resize(
             )
             result = taken(result, _pixels(whole, length), axis)
         else:
-            result = _interpolated(
-                result,
-                axis,
-                source,
-                minimum(scale, 1) if antialias else None,
-                mode == "cubic",
-                cubic_coeff_a,
-                exclude_outside,
-            )
+            shrink, is_cubic = minimum(scale, 1) if antialias else None, mode == "cubic"
+            result = _interpolated(result, axis, source, shrink, is_cubic, cubic_coeff_a, exclude_outside)
         if is_cropping:
             result = where(
                 along((source < 0) | (source > length - 1), axis, x.rank), extrapolation_value, result
@@ -219,11 +205,9 @@ def grid_sample(
         weight = _weight(whole - source if taps > 1 else whole * 0, taps == 4)
         if padding_mode == "zeros":
             weight = where((whole >= 0) & (whole < length), weight, 0)
-        indices.append(
-            _pixels(
-                _reflected(whole, length, align_corners) if padding_mode == "reflection" else whole, length
-            )
-        )
+        elif padding_mode == "reflection":
+            whole = _reflected(whole, length, align_corners)
+        indices.append(_pixels(whole, length))
         weights.append(weight.astype(image.dtype))
 
     def term(i: Sequence[Any], step: Sequence[Any]) -> Any:
@@ -253,19 +237,12 @@ def roi_align(
     coordinate_transformation_mode: str | None = None,
 ) -> Tensor:
     is_centred = (coordinate_transformation_mode or ("half_pixel" if opset >= 16 else "")) == "half_pixel"
-    is_mean, image, images = (
-        choice("mode", mode, {"avg": True, "max": False}),
-        widened(x),
-        places(images, x.shape[0]),
-    )
+    is_mean = choice("mode", mode, {"avg": True, "max": False})
+    image = widened(x)
+    images = places(images, x.shape[0])
     agreed(boxes.shape[1], 4)
-    corners, indices, weights, counts, steps = (
-        widened(boxes) * spatial_scale - 0.5 * is_centred,
-        [],
-        [],
-        [],
-        [],
-    )
+    corners = widened(boxes) * spatial_scale - 0.5 * is_centred
+    indices, weights, counts, steps = [], [], [], []
     for column, bins, length in ((1, output_height, x.shape[2]), (0, output_width, x.shape[3])):
         require(length > 0, "the image is empty")
         start, end = (along(row_of(corners, 1, at), 0, 4) for at in (column, column + 2))

@@ -149,10 +149,8 @@ def _reduce(reducer: Any, arguments: list[Expr], block: Block, slots: dict[tuple
     """
     count = int(arguments[0].value)
     values, condition = arguments[1 : 1 + count], arguments[1 + count]
-    results, named = (
-        [loads(x)[0] for x in arguments[2 + count : 2 + 2 * count]],
-        nodes(arguments[2 + 2 * count :], ir.Var),
-    )
+    results = [loads(x)[0] for x in arguments[2 + count : 2 + 2 * count]]
+    named = nodes(arguments[2 + 2 * count :], ir.Var)
     axes = [var for var, extent in block.axes.items() if extent > 1]
     across, others = ([var for var in axes if among(var, named) == side] for side in (True, False))
     size, place = math.prod(block.axes[var] for var in across), block.index(across)
@@ -189,6 +187,9 @@ def _reduce(reducer: Any, arguments: list[Expr], block: Block, slots: dict[tuple
     def published(at: Expr) -> list[Expr]:
         return [a[first + at].astype(b.dtype) for a, b in zip(shared, own, strict=True)]
 
+    def shuffled(distance: Expr) -> list[Expr]:
+        return [tirx.call_extern(cell.dtype, SUBGROUP_SHUFFLE, cell[0], distance) for cell in own]
+
     def when(test: Expr, *body: Stmt) -> Stmt:
         return tirx.IfThenElse(test, seq(*body), None)
 
@@ -201,27 +202,11 @@ def _reduce(reducer: Any, arguments: list[Expr], block: Block, slots: dict[tuple
         )
         for step in steps
     )
-    shuffles = (
-        when(
-            step < group,
-            *join(
-                [
-                    tirx.call_extern(cell.dtype, SUBGROUP_SHUFFLE, cell[0], (place ^ step) - place)
-                    for cell in own
-                ]
-            ),
-        )
-        for step in steps
-        if is_one_run
-    )
+    shuffles = (when(step < group, *join(shuffled((place ^ step) - place))) for step in steps if is_one_run)
+    starts = [tirx.if_then_else(condition, *x) for x in zip(values, reducer.identity_element, strict=True)]
     return seq(
         *map(tirx.AllocBuffer, own),
-        *keep(
-            [
-                tirx.if_then_else(condition, *pair)
-                for pair in zip(values, reducer.identity_element, strict=True)
-            ]
-        ),
+        *keep(starts),
         when(
             size > group, barrier(), *publish(), barrier(), *halvings, *keep(published(place & (group - 1)))
         ),
