@@ -11,7 +11,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ..tir.ir import operator
+from ..tir.ir import nodes, operator
 
 _IMPORT_LLVM = "pragma_import_llvm"
 _WRITE_ACCESS = 2  # in the mask of tvm_access_ptr
@@ -112,9 +112,7 @@ def find_accesses(func: tirx.PrimFunc, callees: Mapping[tvm.ir.GlobalVar, tirx.P
 
 
 def _hides_address(value: Any) -> bool:
-    calls: list[Any] = []
-    tvm_ffi.structural_walk(value, (tvm.ir.Call, calls.append))
-    return not _is_address(value) and any(map(_is_address, calls))
+    return not _is_address(value) and any(map(_is_address, nodes(value, tvm.ir.Call)))
 
 
 def _is_address(value: Any) -> bool:

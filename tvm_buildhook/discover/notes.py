@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import tvm_ffi
 from tvm import tirx
 
 from ..plan.entries import Entry
 from ..plan.request import Request
 from ..tir import bounds
+from ..tir.ir import statements
 from ..tir.styles import Style, why_not_unscheduled
 from .routing import Candidate
 from .survey import Survey
@@ -46,8 +45,7 @@ def _findings(survey: Survey, entries: Sequence[Entry]) -> Iterator[tuple[str, s
 
 
 def _has_schedule(candidate: Candidate) -> bool:
-    loops: list[Any] = []
-    tvm_ffi.structural_walk([func.body for func in candidate.definition.functions], (tirx.For, loops.append))
+    loops = statements([func.body for func in candidate.definition.functions], tirx.For)
     is_marked = any(str(key).endswith("is_scheduled") for key in candidate.definition.func.attrs.keys())  # noqa: SIM118
     return is_marked or not loops or any(loop.kind != tirx.ForKind.SERIAL for loop in loops)
 

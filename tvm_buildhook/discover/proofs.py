@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, sym, tirx
 
 from ..tir import ir
@@ -15,12 +14,6 @@ from .accesses import SORTS, Accesses, buffers_in, packed_name
 
 _EXITS = ("ret", "return", "break_loop", "continue_loop", "thread_return")
 _EXIT_STATEMENTS = (tirx.Return, tirx.Break, tirx.Continue)
-
-
-def _nodes(root: Any, kind: Any) -> list[Any]:
-    found: list[Any] = []
-    tvm_ffi.structural_walk(root, (kind, found.append))
-    return found
 
 
 def _mentions(root: Any, buffer: tirx.Var) -> bool:
@@ -49,10 +42,10 @@ class _Scope:
     conditions: tuple[Any, ...] = ()
 
     def expand(self, node: Any) -> Any:
-        return tvm_ffi.structural_map(node, (tirx.Var, lambda var: self.values.get(var, var)))
+        return ir.substitute(node, self.values)
 
     def loops_in(self, node: Any) -> set[tirx.Var]:
-        return {var for var in _nodes(node, tirx.Var) if var in self.loops}
+        return {var for var in ir.nodes(node, tirx.Var) if var in self.loops}
 
 
 class _Overwrite:
@@ -94,9 +87,7 @@ class _Overwrite:
         arrays = [
             a for a in arguments if ir.operator(a) == "tvm_stack_make_array" and _mentions(a, self._buffer)
         ]
-        return any(
-            tvm_ffi.structural_equal(list(a.args[1].args), list(self._buffer.ty.shape)) for a in arrays
-        )
+        return any(ir.same(list(a.args[1].args), list(self._buffer.ty.shape)) for a in arrays)
 
     def _loop(self, var: tirx.Var, extent: Any, body: Any, scope: _Scope) -> bool:
         extent = scope.expand(extent)
@@ -178,7 +169,7 @@ class _Overwrite:
         if not scope.loops:
             return True
         values = dict(scope.values)
-        for realize in reversed(_nodes(later, s_tir.SBlockRealize)):  # the outer ones first
+        for realize in ir.statements(later, s_tir.SBlockRealize):
             for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
                 values[axis.var] = _Scope(values=values).expand(value)
         # An axis that these loops do not move along is stored in full, and any other only at this place.
@@ -193,8 +184,8 @@ class _Overwrite:
 def _overwrite(
     func: tirx.PrimFunc, buffer: tirx.Var, accesses: Accesses, inits_always_run: bool
 ) -> _Overwrite | None:
-    calls = _nodes(func.body, tvm.ir.Call)
-    if any(ir.operator(call) in _EXITS for call in calls) or _nodes(func.body, _EXIT_STATEMENTS):
+    calls = ir.nodes(func.body, tvm.ir.Call)
+    if any(ir.operator(call) in _EXITS for call in calls) or ir.statements(func.body, _EXIT_STATEMENTS):
         return None
     if buffer in accesses.exposed and buffer in accesses.stored:
         return None
@@ -212,7 +203,7 @@ def is_overwritten(func: tirx.PrimFunc, buffer: tirx.Var, accesses: Accesses, in
 
 def elementwise_inputs(func: tirx.PrimFunc, output: tirx.Var, accesses: Accesses) -> set[tirx.Var]:
     """Give the inputs that may be the very memory of the kernel's one output, so that they need no copy."""
-    stores = _nodes(func.body, tirx.BufferStore)
+    stores = ir.statements(func.body, tirx.BufferStore)
     proof = _overwrite(func, output, accesses, False)
     if not proof or not proof.is_once or sum(store.buffer.same_as(output) for store in stores) != 1:
         return set()
@@ -222,9 +213,7 @@ def elementwise_inputs(func: tirx.PrimFunc, output: tirx.Var, accesses: Accesses
             load
             for store in stores
             for load in ir.loads(store.value, buffer)
-            if tvm_ffi.structural_equal(
-                [load.indices, buffer.ty.shape], [store.indices, store.buffer.ty.shape]
-            )
+            if ir.same([load.indices, buffer.ty.shape], [store.indices, store.buffer.ty.shape])
         ]
         return buffer not in accesses.exposed and len(in_place) == len(ir.loads(func.body, buffer))
 

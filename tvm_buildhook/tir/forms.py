@@ -17,6 +17,7 @@ from .ir import (
     is_pure,
     loads,
     nodes,
+    parts_of,
     rewrite,
     seq,
     substitute,
@@ -38,7 +39,7 @@ def normalize(func: tirx.PrimFunc) -> tirx.PrimFunc:
     )
     statements: list[Stmt] = []
     buffers = list(root.block.alloc_buffers)
-    for stmt in getattr(body, "seq", [body]):
+    for stmt in parts_of(body):
         is_plain = isinstance(stmt, tirx.AllocBuffer) and not stmt.annotations
         names = [earlier.var for earlier in statements if isinstance(earlier, tirx.Bind)]
         if (

@@ -166,12 +166,27 @@ def unravel(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
     return [flat, *reversed(coordinates)] if extents else []
 
 
+def combine(reducer: tirx.CommReducer, left: Sequence[Expr], right: Sequence[Expr]) -> list[Expr]:
+    """The reducer's results for two sets of operands."""
+    values = dict(zip([*reducer.lhs, *reducer.rhs], [*left, *right], strict=True))
+    return list(substitute(list(reducer.result), values))
+
+
+def store(element: Load, value: Expr) -> Stmt:
+    return tirx.BufferStore(element.source, value, list(element.indices))
+
+
+def parts_of(stmt: Stmt) -> list[Stmt]:
+    """The inverse of `seq`."""
+    return list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
+
+
 def seq(*stmts: Stmt) -> Stmt:
     """The statements in turn. With none, a statement that does nothing."""
     flat: list[Stmt] = []
     for stmt in stmts:
         if not (isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)):
-            flat.extend(stmt.seq if isinstance(stmt, tirx.SeqStmt) else [stmt])
+            flat += parts_of(stmt)
     if len(flat) > 1:
         return tirx.SeqStmt(flat)
     return flat[0] if flat else tirx.Evaluate(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import ir, tirx
 
 from ..util.errors import BuildError
-from .ir import Buffer, Expr, among, dtype, rewrite, substitute, widen
+from .ir import Buffer, Expr, among, dtype, substitute, widen
 
 # The configuration decides where a kernel runs and how it is called, whatever it was written for.
 _LEFTOVERS = ("target", "calling_conv", "tirx.is_host_func", "tirx.is_global_func", "tirx.is_entry_func")
@@ -53,7 +53,7 @@ def _reconcile_widths(func: tirx.PrimFunc) -> tirx.PrimFunc:
         )
 
     replaced = {buffer: redeclared(buffer) for buffer in buffers}
-    body = substitute(rewrite(func.body, ir.Var, lambda var: replaced.get(var, var)), values)
+    body = substitute(substitute(func.body, replaced), values)
     return tirx.PrimFunc(
         [replaced.get(param, param) for param in func.params], body, func.ret_type, func.attrs
     )

@@ -11,7 +11,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from ..util.errors import BuildError
-from .ir import is_pure
+from .ir import constant, is_pure, loads, nodes, operator, statements
 
 
 class Style(enum.Enum):
@@ -35,16 +35,10 @@ def starts_threads(node: Any) -> bool:
     return node.attr_key in ("thread_extent", "tirx.device_entry")
 
 
-def _find(kinds: Any, *roots: Any) -> list[Any]:
-    found: list[Any] = []
-    tvm_ffi.structural_walk(list(roots), (kinds, found.append))
-    return found
-
-
 def packed_callee(root: Any) -> str | None:
     """Name a packed function that is called under `root`. Only the CPU can call one."""
-    for call in _find(tvm.ir.Call, root):
-        if getattr(call.op, "name", "") in ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked"):
+    for call in nodes(root, tvm.ir.Call):
+        if operator(call) in ("tvm_call_packed", "tvm_call_cpacked"):
             return str(getattr(call.args[0], "value", call.args[0]))
     return None
 
@@ -55,7 +49,7 @@ def _departures(stmt: Any, loops: tuple[tirx.Var, ...]) -> Iterator[tuple[Style,
         for item in stmt.seq:
             yield from _departures(item, loops)
     elif isinstance(stmt, tirx.For):
-        is_unit = isinstance(stmt.extent, tirx.IntImm) and stmt.extent.value == 1  # its axis may be a plain 0
+        is_unit = constant(stmt.extent) == 1  # its axis may be a plain 0
         yield from _departures(stmt.body, loops if is_unit else (*loops, stmt.loop_var))
     elif isinstance(stmt, s_tir.SBlockRealize):
         axes = [value for value in stmt.iter_values if not isinstance(value, tirx.IntImm)]
@@ -72,7 +66,7 @@ def _departures(stmt: Any, loops: tuple[tirx.Var, ...]) -> Iterator[tuple[Style,
             if branch is not None:
                 yield from _departures(branch, loops)
     elif isinstance(stmt, tirx.AssertStmt):
-        if loops or not all(_is_variable(load.source) for load in _find(tvm.ir.TensorLoad, stmt.condition)):
+        if loops or not all(_is_variable(load.source) for load in loads(stmt.condition)):
             yield Style.FOR_CPU, "it has an assertion in a loop or about a tensor's elements"
         yield Style.NEARLY_UNSCHEDULED, "it has an assertion"
     elif isinstance(stmt, tirx.Bind | tirx.AllocBuffer | tirx.DeclBuffer):
@@ -89,7 +83,7 @@ def _departures(stmt: Any, loops: tuple[tirx.Var, ...]) -> Iterator[tuple[Style,
 
 def _is_extern(block: s_tir.SBlock) -> bool:
     """Recognize a stage of te.extern, such as topi's scans. Its parallel loops are topi's, not a schedule."""
-    return block.name_hint != "root" and not block.iter_vars and not _find(s_tir.SBlock, block.body)
+    return block.name_hint != "root" and not block.iter_vars and not statements(block.body, s_tir.SBlock)
 
 
 def _is_variable(buffer: tirx.Var) -> bool:
@@ -99,34 +93,37 @@ def _is_variable(buffer: tirx.Var) -> bool:
 
 def _only_computes(body: Any) -> bool:
     """Recognize a few stores of plain arithmetic. With no loop, there is nothing that could be a schedule."""
-    stores = _find(tirx.BufferStore, body)
+    stores = statements(body, tirx.BufferStore)
     others = (tirx.For, tirx.While, tirx.Evaluate, tirx.AttrStmt, s_tir.SBlock)
-    return bool(stores) and not _find(others, body) and all(map(is_pure, _find(tvm.ir.Call, body)))
+    return bool(stores) and not statements(body, others) and all(map(is_pure, nodes(body, tvm.ir.Call)))
 
 
 def _does_nothing(value: Any) -> bool:
-    return not isinstance(value, tvm.ir.Call) or getattr(value.op, "name", "") == "tirx.assume"
+    return not isinstance(value, tvm.ir.Call) or operator(value) == "assume"
 
 
 def _findings(kernel: tirx.PrimFunc, *callees: tirx.PrimFunc) -> Iterator[tuple[Style, str]]:
     """Give each sign that a kernel is not unscheduled, with the style that it points to."""
     bodies = [func.body for func in (kernel, *callees)]
-    if any(map(starts_threads, _find((tirx.For, tirx.AttrStmt), *bodies))):
+    if any(map(starts_threads, statements(bodies, (tirx.For, tirx.AttrStmt)))):
         yield Style.FOR_GPU, "it has thread bindings"
     for key in ("tirx.is_scheduled", "tir.is_scheduled", "is_scheduled"):
         if kernel.attrs.get(key):
             yield Style.FOR_CPU, f"it has the attribute {key}"
     externs = [
-        loop for block in _find(s_tir.SBlock, *bodies) if _is_extern(block) for loop in _find(tirx.For, block)
+        loop
+        for block in statements(bodies, s_tir.SBlock)
+        if _is_extern(block)
+        for loop in statements(block, tirx.For)
     ]
-    for loop in _find(tirx.For, *bodies):
+    for loop in statements(bodies, tirx.For):
         if loop.kind == tirx.ForKind.PARALLEL and any(map(loop.same_as, externs)):
             yield Style.NEARLY_UNSCHEDULED, "it has a stage with loops of its own"
         elif loop.kind != tirx.ForKind.SERIAL or loop.annotations:
             yield Style.FOR_CPU, f"it has {_LOOP_KINDS.get(loop.kind, 'an annotated')} loop"
     if name := packed_callee(bodies):
         # Stages beside the call, such as a softmax before a top-k, still want the CPU's schedule.
-        has_stages = any(block.iter_vars for block in _find(s_tir.SBlock, kernel.body))
+        has_stages = any(block.iter_vars for block in statements(kernel.body, s_tir.SBlock))
         style = Style.NEARLY_UNSCHEDULED if has_stages else Style.FOR_CPU
         yield style, f'it calls the packed function "{name}", which runs on the CPU'
     root = kernel.body
@@ -138,7 +135,10 @@ def _findings(kernel: tirx.PrimFunc, *callees: tirx.PrimFunc) -> Iterator[tuple[
     elif kernel.attrs.get("s_tir") and _only_computes(root):
         yield Style.NEARLY_UNSCHEDULED, "it has no blocks"
     else:
-        yield Style.FOR_CPU, "it has no blocks" if not _find(s_tir.SBlock, root) else "it has no root block"
+        yield (
+            Style.FOR_CPU,
+            "it has no blocks" if not statements(root, s_tir.SBlock) else "it has no root block",
+        )
 
 
 def _classify(*functions: tirx.PrimFunc) -> tuple[Style, str]:
@@ -165,7 +165,7 @@ def touched_outside_threads(root: Any) -> list[str]:
         return tvm_ffi.WalkResult.SKIP if starts_threads(node) else None
 
     def take_address(call: tvm.ir.Call) -> Any:
-        return tvm_ffi.WalkResult.SKIP if getattr(call.op, "name", "") == "tirx.address_of" else None
+        return tvm_ffi.WalkResult.SKIP if operator(call) == "address_of" else None
 
     def access(node: Any) -> None:
         buffer = node.buffer if isinstance(node, tirx.BufferStore) else node.source

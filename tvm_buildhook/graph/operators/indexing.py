@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import tirx
 
-from ...tir.ir import Expr, seq
+from ...tir.ir import Expr, seq, store
 from ...util.errors import BuildError
 from .. import extents, values
 from ..extents import Extent
@@ -17,7 +17,7 @@ from ..tensors import MOST_LISTED, Tensor, apply, by_loops, compute, listed
 from .elementwise import equal, maximum, minimum, where
 from .layout import along, part_of, positions, replaced, reshaped, row_of, unsqueeze
 from .reductions import cumulative, reduced
-from .statements import for_each, store, when
+from .statements import for_each, when
 from .table import choice, operator
 
 _OUTSIDE = "the index {} is outside an axis of size {}"

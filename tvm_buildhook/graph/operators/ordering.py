@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import tirx
 
-from ...tir.ir import Expr, Stmt, seq
+from ...tir.ir import Expr, Stmt, seq, store
 from ...util.errors import BuildError
 from .. import extents, values
 from ..extents import Extent
@@ -17,7 +17,7 @@ from .elementwise import maximum, minimum
 from .indexing import coordinates_of, scattered, taken, taken_along, true_positions
 from .layout import full, positions, replaced, reshaped, row_of, transpose
 from .reductions import cumulative
-from .statements import for_each, store, when, with_variable
+from .statements import for_each, when, with_variable
 from .table import operator
 
 
@@ -31,9 +31,10 @@ def _first_places(
 
     def sift(start: Extent, end: Extent) -> Stmt:
         def descend(at: Expr, child: Expr) -> Stmt:
+            stop = store(at, extents.expression(end))
             return seq(
                 when(child + 1 < end, when(precedes(heap(child), heap(child + 1)), store(child, child + 1))),
-                when(precedes(heap(at), heap(child)), seq(swap(at, child), store(at, child)), store(at, end)),
+                when(precedes(heap(at), heap(child)), seq(swap(at, child), store(at, child)), stop),
             )
 
         return with_variable(

@@ -9,13 +9,13 @@ from typing import Any
 
 from tvm import tirx
 
-from ...tir.ir import Stmt, seq
+from ...tir.ir import Stmt, seq, store
 from .. import extents, values
 from ..record import require
 from ..tensors import Reducer, Tensor, apply, by_loops, reduce
 from .elementwise import absolute, equal, exp, is_nan, log, sqrt, where, widened
 from .layout import along, positions, replaced, reshaped, unsqueeze
-from .statements import for_each, store, with_variable
+from .statements import for_each, with_variable
 from .table import OPERATORS, operator
 
 Axes = Sequence[int]

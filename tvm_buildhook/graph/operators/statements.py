@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from tvm import tirx
 
-from ...tir.ir import Expr, Load, Stmt, dtype, seq
+from ...tir.ir import Expr, Load, Stmt, dtype, seq, store
 from .. import extents
 from ..extents import Extent
 from ..tensors import new_axes
@@ -18,10 +18,6 @@ def for_each(shape: Iterable[Extent], body: Callable[..., Stmt]) -> Stmt:
     for axis, extent in reversed(list(zip(axes, shape, strict=True))):
         stmt = tirx.For(axis, extents.expression(0), extents.expression(extent), tirx.ForKind.SERIAL, stmt)
     return stmt
-
-
-def store(place: Load, value: Extent) -> Stmt:
-    return tirx.BufferStore(place.source, extents.expression(value), place.indices)
 
 
 def when(condition: Expr, then: Stmt, otherwise: Stmt | None = None) -> Stmt:

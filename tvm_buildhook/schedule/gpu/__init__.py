@@ -22,13 +22,13 @@ from collections.abc import Sequence
 from tvm import ir, tirx
 from tvm.target import Target
 
-from ...tir.ir import Buffer, Stmt, constant, dtype, nodes, seq, statements, uses
+from ...tir.ir import Buffer, Stmt, constant, dtype, nodes, parts_of, seq, statements, uses
 from ...tir.styles import packed_callee
 from ...util.errors import BuildError
 from .. import Scheduler
 from ..stages import Verbatim
 from . import dlight, formulas, fusion, host, nests, rows, selections
-from .threads import as_root, idle, parts_of
+from .threads import as_root, idle
 
 
 def schedulers(target: Target) -> list[Scheduler]:

@@ -25,7 +25,7 @@ from ...tir.ir import (
     substitute,
     uses,
 )
-from .threads import element_of
+from .threads import allocated_in, element_of
 
 
 class Nest:
@@ -187,8 +187,7 @@ def _uncast(index: Expr) -> Expr:
 
 def _written(stmt: Stmt) -> list[Buffer]:
     """Give the buffers that `stmt` stores to, but for those that it allocates."""
-    own = [node.buffer for node in statements(stmt, tirx.AllocBuffer)]
-    own += [buffer for block in statements(stmt, s_tir.SBlock) for buffer in block.alloc_buffers]
+    own = allocated_in(stmt)
     return [store.buffer for store in statements(stmt, tirx.BufferStore) if not among(store.buffer, own)]
 
 

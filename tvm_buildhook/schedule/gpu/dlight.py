@@ -23,20 +23,21 @@ from ...tir.ir import (
     Stmt,
     among,
     changed_block,
+    combine,
     constant,
     dtype,
     rewrite,
     same,
     seq,
+    store,
     substitute,
     uses,
     widen,
 )
 from ..stages import Axis
 from .contractions import Matmul, as_matmul, gemv_reads, is_gemv
-from .formulas import combine
 from .fusion import Group
-from .threads import as_root, count, place, store
+from .threads import as_root, count, place
 
 
 def write(group: Group, index: str, target: Target) -> Stmt | None:

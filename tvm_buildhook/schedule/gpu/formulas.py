@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,12 +13,11 @@ from ...tir.ir import (
     Load,
     dtype,
     itemsize,
-    substitute,
+    parts_of,
     uses,
 )
 from .. import stages
 from ..stages import Axis, Stage, Verbatim
-from .threads import parts_of
 
 Reducer: TypeAlias = Any  # a CommReducer, or None
 
@@ -46,11 +44,6 @@ class Formula:
     @property
     def expressions(self) -> list[Expr]:
         return [*self.terms, *self.inits]
-
-
-def combine(reducer: Reducer, left: Sequence[Expr], right: Sequence[Expr]) -> list[Expr]:
-    values = dict(zip([*reducer.lhs, *reducer.rhs], [*left, *right], strict=True))
-    return list(substitute(list(reducer.result), values))
 
 
 def touches(step: Formula | Verbatim, buffer: Buffer) -> bool:

@@ -4,8 +4,21 @@ from __future__ import annotations
 
 from tvm import ir, s_tir, tirx
 
-from ...tir.ir import Buffer, Stmt, among, constant, dtype, loads, nodes, seq, substitute, uses
-from .threads import allocate, in_scope, parts_of, store
+from ...tir.ir import (
+    Buffer,
+    Stmt,
+    among,
+    constant,
+    dtype,
+    loads,
+    nodes,
+    parts_of,
+    seq,
+    store,
+    substitute,
+    uses,
+)
+from .threads import allocate, in_scope
 
 
 def can_run(stmt: Stmt) -> bool:

@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from tvm import ir, s_tir, tirx
 
 from ...tir.ir import (
-    Buffer,
     Expr,
     Stmt,
     among,
     below,
     dtype,
     nodes,
+    parts_of,
     rewrite,
     seq,
     statements,
+    store,
     substitute,
     uses,
     widen,
@@ -24,7 +25,7 @@ from ...tir.ir import (
 from ...util.errors import BuildError
 from ..stages import Axis
 from .dependence import Nest
-from .threads import axis_of, count, flatten, in_scope, parts_of, store, thread_for_each, when
+from .threads import allocated_in, axis_of, count, flatten, in_scope, thread_for_each, when
 
 # A scatter of this many elements is over before the launches that would look for repeated positions.
 _SHORT_SCATTER = 32
@@ -115,9 +116,7 @@ class Writer:
             return tirx.For(var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, step=loop.step)
 
         body = rewrite(stmt, tirx.For, in_thread)
-        own: list[Buffer] = [node.buffer for node in statements(body, tirx.AllocBuffer)]
-        own += [buffer for block in statements(body, s_tir.SBlock) for buffer in block.alloc_buffers]
-        body = substitute(body, {buffer: in_scope(buffer, "local") for buffer in own})
+        body = substitute(body, {buffer: in_scope(buffer, "local") for buffer in allocated_in(body)})
         # A nest may be launched in several forms, and TVM wants each variable defined once.
         defined = [node.var for node in statements(body, (tirx.Bind, tirx.Let, tirx.IterVar))]
         defined += [loop.loop_var for loop in statements(body, tirx.For)]

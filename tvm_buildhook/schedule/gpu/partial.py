@@ -6,11 +6,11 @@ import itertools
 
 from tvm import ir, s_tir, tirx
 
-from ...tir.ir import Expr, Stmt, changed_block, constant, nodes, rewrite, seq, statements, under
+from ...tir.ir import Expr, Stmt, changed_block, constant, nodes, parts_of, rewrite, seq, statements, under
 from ...tir.meaning.opaque import opaque
 from ...tir.styles import starts_threads, touched_outside_threads
 from .. import Scheduler
-from .threads import as_root, parts_of
+from .threads import allocated_in, as_root
 
 
 def _has_threads(stmt: Stmt) -> bool:
@@ -19,9 +19,7 @@ def _has_threads(stmt: Stmt) -> bool:
 
 def _needs_threads(stmt: Stmt) -> bool:
     """Not if it defines what the host may go on to use, since a launch cannot hand that back."""
-    own = {node.buffer for node in statements(stmt, tirx.AllocBuffer)}
-    own |= {buffer for block in statements(stmt, s_tir.SBlock) for buffer in block.alloc_buffers}
-    others = set(filter(tirx.is_buffer_var, nodes(stmt, ir.Var))) - own
+    others = set(filter(tirx.is_buffer_var, nodes(stmt, ir.Var))) - set(allocated_in(stmt))
     return (
         not isinstance(stmt, tirx.Bind)
         and not _has_threads(stmt)

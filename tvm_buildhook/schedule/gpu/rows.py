@@ -16,19 +16,21 @@ from ...tir.ir import (
     access,
     among,
     below,
+    combine,
     constant,
     dtype,
     loads,
     rewrite,
     same,
     seq,
+    store,
     substitute,
     uses,
 )
 from ..stages import Axis
-from .formulas import Formula, Reducer, combine
+from .formulas import Formula, Reducer
 from .fusion import Group
-from .threads import BLOCK, bind, count, place, register, store, thread_for_each, when
+from .threads import BLOCK, bind, count, place, register, thread_for_each, when
 
 _WARP = 32
 _FEW_ROWS = 64  # too few blocks to fill a GPU, so each should be as large as it can

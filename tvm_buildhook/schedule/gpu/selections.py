@@ -16,6 +16,7 @@ from ...tir.ir import (
     loads,
     nodes,
     operator,
+    parts_of,
     rewrite,
     same,
     substitute,
@@ -25,7 +26,7 @@ from ...tir.ir import (
 from ...tir.meaning.opaque import reveal
 from ..stages import Axis, Verbatim
 from .formulas import Formula, accumulator
-from .threads import axis_of, element_of, flatten, parts_of
+from .threads import axis_of, element_of, flatten
 
 _ORDERS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 _DECISIONS = (*_ORDERS, tirx.EQ, tirx.NE, tirx.And, tirx.Or, tirx.Not, tirx.Select, tirx.Min, tirx.Max)

@@ -6,16 +6,26 @@ from collections.abc import Sequence
 
 from tvm import ir, s_tir, tirx
 
-from ...tir.ir import Buffer, Expr, Load, Stmt, Var, constant, dtype, product, seq, substitute, widen
+from ...tir.ir import (
+    Buffer,
+    Expr,
+    Load,
+    Stmt,
+    Var,
+    constant,
+    dtype,
+    product,
+    seq,
+    statements,
+    substitute,
+    widen,
+)
+from ...tir.lockstep.block import barrier
 from ...tir.meaning.opaque import opaque
 from ..stages import Axis
 
 # Enough for a multiprocessor to fill with whole blocks, on any GPU.
 BLOCK = 256
-
-
-def parts_of(stmt: Stmt) -> list[Stmt]:
-    return list(stmt.seq) if isinstance(stmt, tirx.SeqStmt) else [stmt]
 
 
 def as_root(body: Stmt, temporaries: Sequence[Buffer] = ()) -> Stmt:
@@ -77,9 +87,7 @@ def thread_for_each(axes: Sequence[Axis], body: Stmt, index: str, limit: int) ->
 
 def idle() -> Stmt:
     """Give a launch that does nothing, since a kernel of empty tensors must have device code too."""
-    return thread_for_each(
-        [], tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")), "int32", 1
-    )
+    return thread_for_each([], barrier(), "int32", 1)
 
 
 def register(name: str, element: str) -> Load:
@@ -91,8 +99,9 @@ def element_of(store: Stmt) -> Load:
     return tirx.BufferLoad(store.buffer, store.indices)
 
 
-def store(element: Load, value: Expr) -> Stmt:
-    return tirx.BufferStore(element.source, value, list(element.indices))
+def allocated_in(stmt: Stmt) -> list[Buffer]:
+    own = [node.buffer for node in statements(stmt, tirx.AllocBuffer)]
+    return own + [buffer for block in statements(stmt, s_tir.SBlock) for buffer in block.alloc_buffers]
 
 
 def in_scope(buffer: Buffer, scope: str) -> Buffer:

@@ -10,7 +10,8 @@ import itertools
 from tvm import ir, tirx
 
 from ...util.errors import BuildError
-from ..ir import Expr, Stmt, dtype, seq, under
+from ..data import filled
+from ..ir import Expr, Stmt, seq, under
 from .block import Block, barrier_scope, barrier_scopes
 
 ADVICE = (
@@ -55,7 +56,7 @@ def widen_barriers(func: tirx.PrimFunc, whole: Stmt) -> tirx.PrimFunc:
             and isinstance(stmt.var.ty, ir.PrimType)
             and not block.is_uniform(stmt.value)
         ):
-            return tirx.Bind(stmt.var, tirx.if_then_else(flag, stmt.value, _zero(stmt.value)))
+            return tirx.Bind(stmt.var, tirx.if_then_else(flag, stmt.value, filled(stmt.value, 0)))
         if isinstance(stmt, tirx.AttrStmt):
             return tirx.AttrStmt(stmt.node, stmt.attr_key, stmt.value, lift(stmt.body, flag))
         if isinstance(stmt, tirx.IfThenElse):
@@ -76,8 +77,3 @@ def widen_barriers(func: tirx.PrimFunc, whole: Stmt) -> tirx.PrimFunc:
 
     # Told that only its own pointer reaches a tensor, a compiler may move loads across the barriers.
     return func.with_body(lift(func.body, None)).without_attr("tirx.noalias")
-
-
-def _zero(like: Expr) -> Expr:
-    scalar, _, lanes = dtype(like).partition("x")
-    return tirx.Broadcast(tirx.const(0, scalar), int(lanes)) if lanes else tirx.const(0, scalar)

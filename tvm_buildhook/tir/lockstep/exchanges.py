@@ -14,7 +14,20 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from ...util.errors import BuildError
-from ..ir import Buffer, Expr, Stmt, among, constant, dtype, loads, nodes, operator, rewrite, seq, substitute
+from ..ir import (
+    Buffer,
+    Expr,
+    Stmt,
+    among,
+    combine,
+    constant,
+    dtype,
+    loads,
+    nodes,
+    operator,
+    rewrite,
+    seq,
+)
 from .block import Block, barrier
 
 # The external functions that a backend with subgroups must know.
@@ -172,11 +185,7 @@ def _reduce(reducer: Any, arguments: list[Expr], block: Block, slots: dict[tuple
 
     def join(theirs: list[Expr]) -> list[Stmt]:
         names = [tirx.Var("theirs", value.ty) for value in theirs]
-        operands = dict(zip([*reducer.lhs, *reducer.rhs], [*(cell[0] for cell in own), *names], strict=True))
-        return [
-            *map(tirx.Bind, names, theirs),
-            *keep([substitute(each, operands) for each in reducer.result]),
-        ]
+        return [*map(tirx.Bind, names, theirs), *keep(combine(reducer, [cell[0] for cell in own], names))]
 
     def publish() -> list[Stmt]:
         return [

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import ir, s_tir, te, tirx
 from tvm.te import _ffi_api
 
-from ..ir import Expr, Stmt, Var, constant, operator, rewrite, substitute
+from ..ir import Expr, Stmt, Var, combine, constant, operator, rewrite, statements, substitute
 from . import opaque
 from .reductions import marked_as_identity, true_identity
 
@@ -99,8 +99,7 @@ class _Graph:
         point: dict[Var, Expr] = {old.var: new.var for old, new in zip(op.axis, axes, strict=True)}
         totals = [reduction.output(at)(*point.values()) for at in range(len(op.body))]
         starts = [substitute(self._hidden(start), point) for start in first.init]
-        operands = dict(zip([*first.combiner.lhs, *first.combiner.rhs], [*starts, *totals], strict=True))
-        body = [substitute(result, operands) for result in first.combiner.result]
+        body = combine(first.combiner, starts, totals)
         return _ffi_api.ComputeOp(op.name, "", {}, axes, [*map(self._hidden, body)])
 
     def _extern(self, op: Operation) -> Operation:
@@ -112,8 +111,7 @@ class _Graph:
 
 def _unless_empty(op: Operation) -> Stmt:
     """topi's scans store the first element of an axis that has none."""
-    found: list[Any] = []
-    tvm_ffi.structural_walk(op.body, ((tirx.BufferStore, s_tir.SBlock, tirx.AttrStmt), found.append))
+    found = statements(op.body, (tirx.BufferStore, s_tir.SBlock, tirx.AttrStmt))
     if not found or not all(isinstance(node, tirx.BufferStore) for node in found):
         return op.body
     has_elements = tirx.any(*(tirx.all(True, *(n > 0 for n in out.shape)) for out in op.output_placeholders))
