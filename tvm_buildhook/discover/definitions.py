@@ -51,7 +51,7 @@ Found = Definition | Data | RelaxModel
 
 
 def _define(name: object, func: PrimFunc, callees: Mapping[tvm.ir.GlobalVar, PrimFunc]) -> Definition:
-    """Its name and its words are no part of a kernel's content."""
+    """Take the name and the docstring out of the function, so that changing them compiles nothing."""
     bare = func.without_attr("global_symbol").without_attr("doc")
     return Definition(check_entry_name(name, "kernel"), bare, callees, docstring_of(func))
 

@@ -20,7 +20,7 @@ def _reason(candidate: Candidate) -> str:
 
 
 def _findings(survey: Survey, entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
-    """Give each a kernel, what befell it, and why."""
+    """Give for each note a kernel's name, what it misses, and why."""
     backends = dict.fromkeys(level.backend for level in survey.offers)
     offered: dict[tuple[str, str], dict[Candidate, None]] = {}
     for level, offer in survey.offers.items():

@@ -71,10 +71,11 @@ def _in_statement(stmt: Stmt, reader: SizeReader, means: dict[Var, Expr]) -> Siz
 
 
 def count_operations(func: tirx.PrimFunc, signature: Signature) -> Size | None:
-    """Give None if a loop's length depends on the data, or a call does work that cannot be seen."""
+    """Give the count for one call, or None if it depends on the data or on a function that is called."""
     reader = SizeReader({param: p.name for param, p in zip(func.params, signature.parameters, strict=True)})
-    for param in filter(tirx.is_buffer_var, func.params):  # which names the sizes as the signature does
-        list(map(reader.read, param.ty.shape))
+    for param in filter(tirx.is_buffer_var, func.params):
+        for extent in param.ty.shape:
+            reader.read(extent)  # which names its variables as the signature does
     known = signature.solve(range(len(func.params)))
     count = sizes.substitute(_in_statement(func.body, reader, {}), known)
     return None if sizes.variables(count) else count

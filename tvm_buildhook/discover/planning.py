@@ -262,7 +262,7 @@ def plan_entries(
             routing.check_agreement(list(dict.fromkeys(c for group in rivals.values() for c in group)))
             if entry := planner.entry(name, rivals):
                 entries[name] = entry
-    if failures.messages:  # and what follows would only be their echo
+    if failures.messages:  # the checks below would only repeat them in other words
         return tuple(entries.values())
     for backend in request.backends if request.has_all_entries else ():
         if not any(backend.name in entry.targets for entry in entries.values()):

@@ -77,7 +77,7 @@ def _with_special_cases(offers: dict[Level, list[Candidate]], database: Any) -> 
 
 
 def select(request: Request, survey: Survey) -> tuple[Survey, tuple[str, ...]]:
-    """Give also every name that they offer."""
+    """Give the part of the survey that this build wants, and every name that the sources offer."""
     offers = {level: [c for c in offer if request.wants(c.name)] for level, offer in survey.offers.items()}
     models = {level: [m for m in offer if request.wants(m[1].name)] for level, offer in survey.models.items()}
     if request.purpose == "reference":

@@ -143,7 +143,8 @@ def quotient(dividends: Iterable[Extent], divisors: Iterable[Extent]) -> Extent:
 def can_stretch(extent: Extent, other: Extent) -> bool:
     """Guess, by trying sizes, whether `extent` can be 1 while `other` is not.
 
-    Either answer is safe, if the guess is then checked at run time. No spares a kernel a costly index.
+    Either answer is safe, since the sizes are checked at run time. "No" spares a kernel a choice in each
+    subscript.
     """
     if is_known(extent):
         return bool(extent == 1)

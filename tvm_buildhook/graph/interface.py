@@ -42,7 +42,7 @@ def parameter_names(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
 
 
 def signature_of(graph: Graph) -> tuple[Signature, SizeReader]:
-    """Give also the reader, which knows the signature's name for each variable."""
+    """Give the signature, and the reader that knows its name for each variable."""
     names = parameter_names(*([name for name, _ in values] for values in (graph.inputs, graph.outputs)))
     inputs = list(zip(names, (value for _, value in graph.inputs), strict=False))
     reader = SizeReader({value: name for name, value in inputs if not isinstance(value, Tensor)})

@@ -41,7 +41,7 @@ def _lifetimes(steps: Sequence[Step]) -> dict[int, range]:
 
 
 def _bytes(step: Step) -> tuple[Size, int]:
-    """Give them as a factor that is known only at run time, and a number."""
+    """Give an allocation's bytes, as a factor that is known only at run time and a number."""
     open_sizes: list[Size] = [size for size in step.sizes if not isinstance(size, int)]
     factor = (
         functools.reduce(functools.partial(sizes.apply, "*"), sorted(open_sizes, key=repr))

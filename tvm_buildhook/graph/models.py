@@ -26,7 +26,7 @@ def _blaming(source: str, name: str) -> Iterator[None]:
 
 
 def _joined(first: Entry, second: Entry) -> Entry:
-    """kernels() gives each level a model of its own."""
+    """Join two entries of one name, since kernels() gives each level a model of its own."""
     if {(v.target, v.level) for v in first.variants} & {(v.target, v.level) for v in second.variants}:
         raise BuildError("another model has that name: rename one")
     if first.variants[0].signature.form != second.variants[0].signature.form:

@@ -80,10 +80,10 @@ class Graph:
     variables: list[Var] = field(default_factory=list)
     output_sizes: dict[tuple[int, int], str] = field(default_factory=dict)  # names, by output and axis
     doc: str = ""
-    may_round_differently: bool = False  # than the operators' own formulas, to be quicker
+    may_round_differently: bool = False  # a quicker algorithm, such as Winograd's, is allowed
     scratch: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # files that weights are in
     operator: str = "copy"  # the one that is being imported, after which kernels are named
-    place: str = ""  # the same, for messages
+    place: str = ""  # that operator and its node, for messages
 
 
 _current = ContextVar[Graph]("graph")

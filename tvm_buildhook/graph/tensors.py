@@ -37,7 +37,7 @@ def _binary(node: Any, is_reflected: bool = False) -> Callable[[Any, Any], Tenso
 
 @dataclass(eq=False)
 class Tensor:
-    """This class itself is for one that an argument or an event gives."""
+    """A tensor of no subclass gets its elements from an argument or an event."""
 
     shape: Shape
     dtype: str
@@ -145,7 +145,7 @@ class View(Tensor):
 
 @dataclass(eq=False)
 class Computed(Tensor):
-    """One that a kernel of ours makes."""
+    """A tensor that a kernel of ours makes."""
 
     operator: str = field(init=False, default_factory=lambda: current().operator)
     body: Any  # an expression or a statement
@@ -162,7 +162,7 @@ class Computed(Tensor):
 
 @dataclass(eq=False)
 class Loops(Computed):
-    """One that statements fill, as a scan or a sort needs."""
+    """A tensor that statements fill, as a scan or a sort needs."""
 
 
 @dataclass(eq=False)

@@ -52,7 +52,7 @@ def _bind_all(forward: Entry, backward: Entry) -> Backward:
 
 
 def bind_backward_kernels(request: Request, entries: Sequence[Entry]) -> dict[str, Backward]:
-    """Give each by the name of its forward kernel."""
+    """Give the module's backward kernels, by the names of their forward ones."""
     module, by_name, bound = request.module, {entry.name: entry for entry in entries}, {}
     for forward, backward in module.backward.items():
         where = f"{module.name}: backward.{forward}"

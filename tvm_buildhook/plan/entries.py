@@ -55,7 +55,7 @@ class Variant:
 
     @property
     def profile(self) -> Profile | None:
-        """Give a kernel's."""
+        """Give a kernel's profile. A model has none."""
         return None if self.program else self.units[0].profile
 
     @property

@@ -42,7 +42,7 @@ from .passes import map_functions
 from .styles import starts_threads
 
 _ATTRIBUTE = "tvm_buildhook.checked"
-_WORDS = 4  # of 32 bits, since some devices have no more, in an entry of the table
+_WORDS = 4  # in an entry of the table: an index and a size, each in two halves, as some devices lack int64
 
 
 def _place(stmt: Stmt) -> str:
@@ -91,7 +91,7 @@ class _Doubt:
 
     @property
     def holds(self) -> Expr:
-        # In sight, TVM would solve it for the loops' variables, and may divide by zero as it does.
+        # If TVM saw the index, it would solve the test for the loops' variables, and may then divide by zero.
         index = opaque(self.index)
         return tirx.And(index >= 0, index < self.size)
 
@@ -143,7 +143,7 @@ class _Checker:
 
     @contextlib.contextmanager
     def _assuming(self, condition: Expr) -> Iterator[None]:
-        """What is known of an element could be outdated by a store."""
+        """Let proofs use `condition`, but for its parts that read memory, which a store may change."""
         parts = [condition]
         with contextlib.ExitStack() as scopes:
             for part in parts:
@@ -331,7 +331,7 @@ class _OnCpu(_Checker):
 
 
 class _OnGpu(_OnCpu):
-    """Between its launches a kernel is on the CPU."""
+    """Notes a thread's faults in a table. The code between launches runs on the CPU, and raises at once."""
 
     def __init__(self) -> None:
         super().__init__(has_reporter=True)
@@ -385,7 +385,7 @@ def is_proved(functions: Sequence[tirx.PrimFunc]) -> bool:
 
 
 def mark(functions: Sequence[tirx.PrimFunc], has_reporter: bool) -> tirx.PrimFunc:
-    """Ask for checks in a kernel, which comes first. Their messages have lines, so its content must too."""
+    """Ask for checks in the first function. The mark has the lines that they quote, for the cache's key."""
     places = dict.fromkeys(_place(stmt) for func in functions for stmt in statements(func.body, tirx.Stmt))
     return functions[0].with_attr(_ATTRIBUTE, [has_reporter, " ".join(places)])
 

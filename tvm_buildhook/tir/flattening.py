@@ -16,7 +16,7 @@ _MOST_LOOPS = 400  # that TVM's pass takes in about the time of its others
 
 
 def flatten_by_steps(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
-    """Give None if the kernel is short, or has anything but what the CPU's default schedule writes."""
+    """Flatten a long kernel of the CPU's default schedule. Give None for any other."""
     if not isinstance(func.body, s_tir.SBlockRealize) or func.body.block.alloc_buffers:
         return None
     body = func.body.block.body

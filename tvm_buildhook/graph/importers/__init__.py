@@ -24,7 +24,7 @@ class Model:
 
 
 def open_model(root: Path, model: ModelFile) -> tuple[list[Path], Recorder]:
-    """Give also the files that it is in."""
+    """Give the files that a model is in, and the function that records it."""
     check_file(path := root / model.path)
     if path.suffix.lower() == ".pt2":
         from .torch_programs import record_program

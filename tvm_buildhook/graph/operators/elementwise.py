@@ -110,7 +110,7 @@ OPERATORS.update(
 
 @operator("Cast")
 def cast(x: Tensor, *, to: str, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """The last two concern only float8."""
+    """`saturate` and `round_mode` concern only float8, which is refused."""
     if x.dtype in HALVES and to == "float32":
         return widened(x)
     return apply(lambda x: convert(x, to), x) if to != x.dtype or x.unrounded else x

@@ -41,7 +41,7 @@ def along(x: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def reshaped(x: Tensor, shape: Sequence[Extent]) -> Tensor:
-    """The shape must have as many elements."""
+    """Give `x` another shape, which the caller knows to have as many elements."""
     shape = tuple(map(extents.simplified, shape))
     old, new = ([axis for axis, n in enumerate(sizes) if n != 1] for sizes in (x.shape, shape))
     if len(old) == len(new) and all(

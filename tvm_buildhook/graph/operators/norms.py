@@ -47,7 +47,7 @@ for _name, _function in (("Softmax", _softmax), ("LogSoftmax", _log_softmax), ("
 
 
 def _standardized(x: Tensor, axes: Axes, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Give also the mean, and the inverse of the standard deviation."""
+    """Give `x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
     centre = mean(x, axes)
     # Each reader subtracts for itself, which is quicker than to keep the differences.
     centred = apply(tirx.Sub, x, centre, inline=True)

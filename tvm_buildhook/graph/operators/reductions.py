@@ -22,7 +22,7 @@ Axes = Sequence[int]
 
 
 def reduced(reducer: Reducer, x: Tensor, axes: Axes | None = None) -> Tensor:
-    """Drop the axes, by default all."""
+    """Reduce over the axes, by default all, and drop them."""
     if x.dtype == "bool":
         return reduced(reducer, x.astype("uint8"), axes).astype("bool")
     axes = range(x.rank) if axes is None else sorted(axes)
@@ -36,7 +36,7 @@ def reduced(reducer: Reducer, x: Tensor, axes: Axes | None = None) -> Tensor:
 
 
 def over(reducer: Reducer, x: Tensor, axes: Axes) -> Tensor:
-    """Keep the axes, with size 1."""
+    """Reduce over the axes, and keep them with size 1."""
     return unsqueeze(reduced(reducer, x, axes), list(axes))
 
 

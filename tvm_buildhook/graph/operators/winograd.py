@@ -28,7 +28,7 @@ _FEWEST_TILES = 9  # with fewer, so does loading weights that are four times as 
 
 
 def _powers(count: int) -> list[list[Fraction]]:
-    """Evaluates a polynomial of `count` coefficients at each point."""
+    """Give the matrix that evaluates a polynomial of `count` coefficients at each point."""
     return [
         *([point**k for k in range(count)] for point in _POINTS),
         [Fraction(k == count - 1) for k in range(count)],
@@ -55,7 +55,7 @@ def _matrices() -> tuple[Array, Array, Array]:
 
 
 def suits(x: Tensor, w: Tensor, counts: Sequence[Extent]) -> bool:
-    """The convolution must have one group, and no stride or dilation."""
+    """Say whether it is allowed and quicker, for a convolution of one group with no stride or dilation."""
     if not current().may_round_differently or not isinstance(w, Weight) or w.shape[2:] != (3, 3):
         return False
     tiles = extents.count(extents.ceil_divide(count, _RESULTS) for count in counts)

@@ -18,7 +18,7 @@ def _has_threads(stmt: Stmt) -> bool:
 
 
 def _needs_threads(stmt: Stmt) -> bool:
-    """Not if it defines what the host may go on to use, since a launch cannot hand that back."""
+    """Say whether it touches device memory with no threads, and sets nothing that the host goes on to use."""
     others = set(filter(tirx.is_buffer_var, nodes(stmt, ir.Var))) - set(allocated_in(stmt))
     return (
         not isinstance(stmt, tirx.Bind)

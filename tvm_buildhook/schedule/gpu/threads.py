@@ -29,7 +29,7 @@ BLOCK = 256
 
 
 def as_root(body: Stmt, temporaries: Sequence[Buffer] = ()) -> Stmt:
-    """Give a function's body."""
+    """Wrap `body` in a root block, which makes it a function's body."""
     return s_tir.SBlockRealize(
         [], True, s_tir.SBlock([], [], [], "root", body, alloc_buffers=list(temporaries))
     )

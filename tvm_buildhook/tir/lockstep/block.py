@@ -19,7 +19,7 @@ def barrier(scope: str = "shared") -> Stmt:
 
 
 def barrier_scope(stmt: Stmt) -> str:
-    """Give "" for a statement that is no barrier."""
+    """Give a barrier's scope, or "" for any other statement."""
     is_barrier = isinstance(stmt, tirx.Evaluate) and operator(stmt.value) == "tvm_storage_sync"
     return str(stmt.value.args[0].value) if is_barrier else ""
 

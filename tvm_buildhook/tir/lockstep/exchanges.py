@@ -99,7 +99,7 @@ def with_subgroups(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def without_subgroups(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Its barriers have the scope "warp", for `widen_barriers`."""
+    """Pass shuffles through shared memory. The barriers have the scope "warp", for `widen_barriers`."""
     if not needed_subgroup(func):
         return func
     block, slots = _fixed_block(func), dict[str, Buffer]()

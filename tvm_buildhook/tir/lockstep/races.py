@@ -63,7 +63,7 @@ class _Path:
 
 
 def add_barriers(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Give them the scope "warp", for `widen_barriers`."""
+    """Put a barrier at each race. It has the scope "warp", for `widen_barriers`."""
     func = _mark_partial_barriers(func)
     search = _Search(func)
     if not search.shared or not search.block.is_fixed or search.block.size == 1:

@@ -58,7 +58,7 @@ def _unfolded(node: Any, function: Function, a: Any, b: Any, *rest: Any) -> Any:
 
 
 def _with_hidden_zero(function: Function, a: Any, b: Any) -> Any:
-    """The same in topi, which builds the expression in C++."""
+    """topi builds its products and quotients in C++, out of `_unfolded`'s reach, so hide the zero from it."""
     if "float" in _type_of(a) and isinstance(a, te.Tensor) and _is_zero(b):
         b = opaque(tirx.const(0, _type_of(a)))
     elif "float" in _type_of(b) and isinstance(b, te.Tensor) and _is_zero(a):
@@ -68,7 +68,6 @@ def _with_hidden_zero(function: Function, a: Any, b: Any) -> Any:
 
 def _through(refused: str, accepted: str, function: Function, *arguments: Any) -> Any:
     """Call `function` in a type that it accepts, and that holds every value of the one that it refuses."""
-
     types = set(map(_type_of, arguments))
     if refused not in types:
         return function(*arguments)
