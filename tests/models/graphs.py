@@ -59,6 +59,15 @@ GRAPHS = {
         ),
         [(floats(n, 3),) for n in (5, 1, 0)],
     ),
+    "backwards_from_before_the_start": (
+        model(
+            "(float[n, 3] x) => (float[?, 3] y) { y = Slice(x, far, far, axis, step) }",
+            far=ints(-(2**63)),
+            axis=ints(0),
+            step=ints(-1),
+        ),
+        [(floats(n, 3),) for n in (2, 0)],
+    ),
     "shapes_that_are_inputs": (
         model(
             """(float[n, m] x, int64[2] shape, int64[1] start, int64[1] end, int64[1] step)
@@ -227,6 +236,10 @@ GRAPHS = {
             w=np.arange(-6, 6, dtype="float16").reshape(2, 2, 3),
         ),
         [((floats(1, 2, 40) * 4).round(),)],
+    ),
+    "mean_of_large_halves": (
+        model("(float16[n] a, float16[n] b) => (float16[n] y) { y = Mean(a, b, b) }"),
+        [(np.array([60000, 2048], "float16"), np.array([60000, 2], "float16"))],
     ),
     "int4_weights": (_int4_weights(), [(floats(2, 6),)]),
     "a_function_of_the_files": (

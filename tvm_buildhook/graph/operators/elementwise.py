@@ -101,8 +101,6 @@ OPERATORS.update(
     Round=rounded,
     Max=lambda *xs: functools.reduce(maximum, xs),
     Min=lambda *xs: functools.reduce(minimum, xs),
-    Sum=lambda *xs: functools.reduce(Tensor.__add__, xs),
-    Mean=lambda *xs: OPERATORS["Sum"](*xs) / len(xs),
     Relu=lambda x: maximum(x, 0),
     Identity=lambda x: x,
 )
@@ -189,6 +187,16 @@ def dropout(
     if is_training and (ratio is None or values.known(ratio) != [0]):
         raise BuildError("it is in training mode, and random numbers are not supported")
     return x, apply(lambda _: convert(tirx.const(True), "bool" if opset >= 10 else x.dtype), x)
+
+
+@_in_float32("Sum")
+def sum_of(*xs: Tensor) -> Tensor:
+    return functools.reduce(Tensor.__add__, xs)
+
+
+@_in_float32("Mean")
+def mean_of(*xs: Tensor) -> Tensor:
+    return sum_of(*xs) / len(xs)
 
 
 @_in_float32("Expm1")

@@ -264,8 +264,9 @@ def split(
 
 
 def _bound(given: Extent, length: Extent, low: int, high: Extent) -> Extent:
+    """Clamp an end of a slice, which may count from the axis's end. On an empty axis `high` may be lower."""
     if extents.is_known(given) and abs(given) >= _FAR and not extents.is_known(length):
-        return high if given > 0 else low
+        return high if given > 0 else extents.simplified(extents.least(low, high))
     return extents.simplified(extents.clamp(extents.select(given < 0, given + length, given), low, high))
 
 
