@@ -299,11 +299,8 @@ class Graph:
 
     def step_masked_sum(self, x):
         if x.dtype != "bool":
-            mask, x, k = (
-                self.step_compare(x),
-                self.summand(x),
-                te.reduce_axis((0, self.sizes[x.axes[1]]), "k"),
-            )
+            mask, k = self.step_compare(x), te.reduce_axis((0, self.sizes[x.axes[1]]), "k")
+            x = self.summand(x)
             wide = "float64" if x.dtype in FLOATS else x.dtype
             self.stage(
                 "masked sum",

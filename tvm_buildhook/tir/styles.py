@@ -135,10 +135,7 @@ def _findings(kernel: tirx.PrimFunc, *callees: tirx.PrimFunc) -> Iterator[tuple[
     elif kernel.attrs.get("s_tir") and _only_computes(root):
         yield Style.NEARLY_UNSCHEDULED, "it has no blocks"
     else:
-        yield (
-            Style.FOR_CPU,
-            "it has no blocks" if not statements(root, s_tir.SBlock) else "it has no root block",
-        )
+        yield Style.FOR_CPU, "it has no root block" if statements(root, s_tir.SBlock) else "it has no blocks"
 
 
 def _classify(*functions: tirx.PrimFunc) -> tuple[Style, str]:

@@ -7,15 +7,7 @@ from typing import Any, TypeAlias
 
 from tvm import tirx
 
-from ...tir.ir import (
-    Buffer,
-    Expr,
-    Load,
-    dtype,
-    itemsize,
-    parts_of,
-    uses,
-)
+from ...tir.ir import Buffer, Expr, Load, dtype, itemsize, parts_of, uses
 from .. import stages
 from ..stages import Axis, Stage, Verbatim
 
