@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ...tir.ir import Expr, Stmt, choose, constant, dtype, itemsize, product, seq, substitute
+from ...tir.ir import Expr, Stmt, choose, constant, dtype, itemsize, loads, product, seq, substitute
 from ..stages import Stage
 from . import contractions, dots, nests, pieces, scales, threads, vectors
 from .contractions import THIN, Contraction, locate, size
@@ -45,12 +45,30 @@ def write(writer: Writer, contraction: Contraction) -> Stmt:
 
 
 def _in_tiles(writer: Writer, contraction: Contraction) -> Stmt:
-    def as_written() -> Stmt:
-        return _Tiling(writer, dots.in_words(contraction, writer.machine)).write()
+    subscripts = [index for load in loads(contraction.left) for index in load.indices]
+    is_window = not all(isinstance(index, ir.Var | tirx.IntImm) for index in subscripts)
 
-    if (found := scales.take_out(contraction, writer.machine)) is None:
-        return as_written()
-    return choose(found[1], lambda: _Tiling(writer, found[0]).write(), as_written)
+    def tiles(narrowed: Contraction) -> Stmt:
+        if narrowed.dot and writer.has_threads and not is_window:
+            return _with_left_copied(writer, narrowed)
+        return _Tiling(writer, narrowed).write()
+
+    def as_written() -> Stmt:
+        return tiles(dots.in_words(contraction, writer.machine))
+
+    found = scales.take_out(contraction, writer.machine)
+    return choose(found[1], lambda: tiles(found[0]), as_written) if found else as_written()
+
+
+def _with_left_copied(writer: Writer, contraction: Contraction) -> Stmt:
+    """Put the left factor into words once, which each block of columns would else do for itself."""
+    axes, left = (*contraction.batch, *contraction.rows, *contraction.stage.reduced), contraction.left
+    buffer = tirx.decl_buffer([axis.extent for axis in axes], dtype(left), "words", layout=None)
+    storage, word = writer.allocate(buffer), tirx.BufferLoad(buffer, [axis.var for axis in axes])
+    copy = nests.alone(writer, Stage(axes, (), word, left, None))
+    return seq(
+        storage.acquire, copy, _Tiling(writer, replace(contraction, left=word)).write(), storage.release
+    )
 
 
 class _Tiling:
