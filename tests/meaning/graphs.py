@@ -397,6 +397,27 @@ class Graph:
 
         self.product(f"packed product {count}", a, words, lambda i, k: a.tensor[i, k], right, function)
 
+    def step_scaled_product(self, x):
+        """bfloat16 by 4-bit integers. Each element of `x` meets a group of those, which shares a scale."""
+        a, words = self.pair(x, "bfloat16", "uint32")
+        a, scale, group = (
+            self.summand(a),
+            self.summand(self.partner(x, "float32")),
+            self.random.choice([16, 33]),
+        )
+        if scale.axes != x.axes:
+            return
+        g, t = te.reduce_axis((0, self.sizes[x.axes[1]]), "g"), te.reduce_axis((0, group), "t")
+
+        def element(i, j):
+            weight = (words.tensor[j, g] >> (t % 8 * 4).astype("uint32") & 15).astype("float32") - 8
+            return te.sum(a.tensor[i, g].astype("float32") * (weight * scale.tensor[j, g]), [g, t])
+
+        def function(p, q, s):
+            return p.astype("f4") @ (sum((q >> t % 8 * 4 & 15).astype("f4") - 8 for t in range(group)) * s).T
+
+        self.stage(f"scaled product {group}", x.axes[0] * 2, element, function, a, words, scale)
+
     def step_triangle(self, x):
         other, gap = self.partner(x), self.random.choice([-2, 0, 9])
         if other.axes == x.axes:

@@ -34,7 +34,7 @@ Span: TypeAlias = tuple[Expr, Expr]
 """The start of a range and its length."""
 Point: TypeAlias = Mapping[Var, Expr]
 """Values for some of a stage's axes."""
-SHUFFLED_DIVISORS = (2, 4)
+SHUFFLED_DIVISORS = (2, 4, 8)
 """Those of a subscript, as in `w[k // 2]`, for which a vector is one load and a shuffle."""
 
 

@@ -16,6 +16,7 @@ from ...tir.ir import (
     Load,
     Var,
     access,
+    among,
     below,
     constant,
     dtype,
@@ -94,9 +95,14 @@ def period(formulas: Sequence[Expr], var: Var) -> int | None:
     A vector that starts at a multiple of it then reads packed weights as a run, or once for all lanes.
     """
     subscripts = [load.indices for load in loads(formulas)]
-    divisors = [node.b.value for node in nodes(subscripts, DIVISIONS) if _is_periodic(node, var)]
-    long = [divisor for divisor in divisors if divisor not in SHUFFLED_DIVISORS]
-    return max(math.gcd(_LONGEST_PERIOD, *long), _SHORTEST_PERIOD) if divisors else None
+    periodic = [node for node in nodes(subscripts, DIVISIONS) if _is_periodic(node, var)]
+    lasts = [last for indices in subscripts for last in indices[-1:] if isinstance(last, tirx.FloorDiv)]
+
+    def is_shuffled(node: Expr) -> bool:
+        return node.b.value in SHUFFLED_DIVISORS and (node.b.value < _SHORTEST_PERIOD or among(node, lasts))
+
+    long = [node.b.value for node in periodic if not is_shuffled(node)]
+    return max(math.gcd(_LONGEST_PERIOD, *long), _SHORTEST_PERIOD) if periodic else None
 
 
 def within_period(formulas: Any, var: Var) -> Any:
