@@ -179,5 +179,7 @@ def render(entry: Entry, number: int, returns: bool) -> str:
             docstring(entry, returns),
             *(f"    {line}" for line in body),
             "",
+            "",
+            f"{handle}.public = {entry.name}",
         ]
     )

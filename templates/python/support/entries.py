@@ -68,6 +68,7 @@ class Entry:
         self.library = library
         self.function = library.function(name)
         self.copying: Callable[..., Any] = self._copy_first  # `function`, but it takes strided inputs
+        self.public: Callable[..., Any]  # the generated function, which the module puts here
         self.operators: dict[tuple[int, ...], Any] = {}  # PyTorch's, by the arguments that they leave out
         self.has_warned = False  # of a lost gradient
         library.entries[name] = self

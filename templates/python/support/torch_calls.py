@@ -40,6 +40,8 @@ def _overload_path(entry: Entry, left_out: tuple[int, ...]) -> str:
 def _as_torch(torch: Any, entry: Entry, index: int, array: Any) -> Any:
     if not hasattr(array, "__dlpack__"):
         raise entry.refuse(TypeError, index, f"must be a tensor, not {type(array).__name__}")
+    if torch.compiler.is_dynamo_compiling():  # it traces NumPy's arrays as tensors
+        return torch.as_tensor(array)
     if hasattr(array, "flags") and not array.flags.c_contiguous:  # PyTorch has no negative strides
         if index in entry.written:
             raise entry.refuse(ValueError, index, "must be contiguous")

@@ -163,8 +163,14 @@ class Operator:
         """Make a returning call that nothing observes, without the cost of PyTorch's dispatcher."""
         given = [values[index] for index in self._given]
         if self._needs_gradient(given):
-            return list(self._operators.node.apply(self, self._real, *given))
+            return list(self._operators.node.apply(self, self._in_node, *given))
         return self._runner.run(values)
+
+    def _in_node(self, *given: Any) -> Any:
+        """A node turns gradients off, so there the generated function can take its quick way."""
+        if self._left_out and self.overload is not None:
+            return self._entry.public(*self._values(given))
+        return self._real(*given)
 
     def _autograd(self, keys: Any, *given: Any) -> Any:
         torch = self._torch
@@ -212,8 +218,14 @@ class Operator:
 
         tensors = zip([i for i in backward.saved if i in context.types], context.saved_tensors, strict=True)
         values = backward.arguments({**context.scalars, **dict(tensors)}, incoming, zeros_like)
-        results = iter(self._operators.call(backward.entry, values, backward.entry.usual_results))
-        written = [next(results) if values[i] is None else values[i] for i in backward.entry.written]
+        entry = backward.entry
+        # The generated function is the quickest, but takes strided inputs only if it returns something.
+        results = iter(
+            unpacked(entry.public(*values))
+            if entry.usual_results
+            else self._operators.call(entry, values, ())
+        )
+        written = [next(results) if values[i] is None else values[i] for i in entry.written]
         return dict(zip(backward.gives, written, strict=True))
 
     def backward(self, context: Any, gradients: Sequence[Any]) -> list[Any]:

@@ -39,6 +39,12 @@ def test_one_graph_serves_every_size():
         compiled(x)[1].sum().backward()
 
 
+def test_an_array_of_numpys_beside_a_tensor():
+    x, w = torch.randn(3, 6), torch.randn(6)
+    compiled = torch.compile(lambda x, w: ops.rms_norm(x, w, 1e-5), fullgraph=True, backend="aot_eager")
+    assert_close(compiled(x, w.numpy()), ops.rms_norm(x, w, 1e-5))
+
+
 def test_writes():
     def step(x, residual, cache, at):
         doubled = torch.empty_like(x)
