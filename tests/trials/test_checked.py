@@ -112,9 +112,10 @@ def test_tvms_runtime_gets_the_error_without_the_index(tmp_path, install):
     site.run(shift, python=sys.executable)
 
 
-def test_any_build_warns_of_a_constant_index(tmp_path):
+def test_any_build_warns_of_a_certain_fault(tmp_path):
     Project.make(tmp_path, {"kernels/ops.py": SOURCE}, targets=["cpu", "opencl"])
     warning = f"""warning: {place("last")}: the kernel "last" reads 'x' out of bounds: the index is 8"""
     for _ in ("compiled", "cached"):
         said = cli("build", tmp_path, "-Ctargets=cpu").stderr
-        assert warning in said and said.count("warning") == 1
+        assert warning in said and said.count("warning") == 2
+        assert """the kernel "next_doubled" reads 'doubled' out of bounds: the index is n, and""" in said

@@ -1,4 +1,6 @@
-"""What a build says of kernels that fail."""
+"""What a build says of kernels that fail, and of formulas that do not mean what they seem to."""
+
+import re
 
 from support import ADD, Project, cli
 
@@ -32,3 +34,69 @@ def test_every_source_is_reported_and_verbose_shows_all(tmp_path):
     brief, whole = project.error(), project.error({"verbose": "true"})
     assert "kernels/options.py:2" in brief and "['kernels/options.py']" in brief
     assert "line 20." not in brief and "-C verbose=true" in brief and "line 20." in whole
+
+
+FORMULAS = """\
+import math, numpy as np
+from tvm import te, topi
+n, k, eps = te.var("n", "int64"), te.reduce_axis((0, 3), "k"), te.var("eps", "float32")
+x, table = te.placeholder((n,), "float32", "x"), np.ones(3, "float32")
+def shaped(formula, rows=n):
+    return (rows, 3), formula
+"""
+
+
+def said_of(folder, formulas):
+    """Give what a build says of each formula, which has a line of its own."""
+    lines = [
+        f"f{at} = te.create_prim_func([x, te.compute(*shaped(lambda i, j: {formula}))])"
+        for at, formula in enumerate(formulas)
+    ]
+    Project.make(folder, {"kernels/ops.py": FORMULAS + "\n".join(lines)})
+    said = cli("build", folder, check=False).stderr
+    parts = re.split(r"(?<!from )kernels/ops.py:(\d+):", said)
+    by_line = dict(zip(map(int, parts[1::2]), parts[2::2], strict=True))
+    return [by_line.get(number, "") for number, _ in enumerate(formulas, FORMULAS.count("\n") + 1)]
+
+
+def test_plain_python_in_a_formula_gets_a_hint(tmp_path):
+    hints = {
+        "x[i] ** 2": "te.power",
+        "max(x[i], 0)": "te.max",
+        "x[i] if x[i] > 0 else 0.0": "te.if_then_else",
+        "te.sum(x[k], k) / 3": "a te.compute of its own",
+        "i / n": "a // b",
+        "math.cos(x[i])": "te.exp",
+        "np.log(x[i])": "te.exp",
+        "float(i)": "astype",
+        "sum(x[at] for at in range(n))": "te.reduce_axis",
+        "table[j]": "const_vector",
+        "[1.0, 2.0, 3.0][j]": "const_vector",
+        "x * 2": "one element",
+    }
+    for said, hint in zip(said_of(tmp_path, hints), hints.values(), strict=True):
+        assert hint in said.partition("\n  hint: ")[2]
+
+
+def test_a_variable_with_no_value_is_named(tmp_path):
+    assert "nothing gives a value to eps" in said_of(tmp_path, ["x[i] * eps"])[0]
+
+
+def test_a_lost_branch_and_a_certain_fault_get_warnings(tmp_path):
+    lost, outside = "a branch is lost", "reads 'x' out of bounds: the index is "
+    warnings = {
+        "1 / x[i] if x[i] != 0 else 0.0": lost,
+        "0.5 if j == 0 else x[i]": lost,
+        "1.0 if i == j else 0.0": lost,
+        "0.5 if j in (0, 2) else x[i]": lost,
+        "te.sum(x[i] if k == 0 else 2.0, k)": lost,
+        "x[i] - x[i - 1]": outside + "-1,",
+        "te.sum(x[i + k], k)": outside + "n + 1,",
+        "te.sum(x[i + k], k), n - 2": "",
+        "te.if_then_else(i == 0, 0.0, x[i - 1])": "",
+        "x[[at for at in (i, j) if at != j][0]]": "",
+        "x[(j, i)[(j, i).index(i)]]": "",
+        "x[0] if n == 1 else x[i]": "",
+    }
+    for said, warning in zip(said_of(tmp_path, warnings), warnings.values(), strict=True):
+        assert warning in said if warning else not said

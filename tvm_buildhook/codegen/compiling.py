@@ -164,6 +164,11 @@ def _is_passing(error: Exception) -> bool:
 def _reason(error: Exception) -> str:
     if isinstance(error, BuildError):
         return str(error)
+    if free := re.search(r"variables \((.*?),?\) are used, but are not passed in", str(error)):
+        return (
+            f"nothing gives a value to {free[1]}: list a number among the kernel's parameters, as in "
+            "te.create_prim_func([x, eps, out]), and use a reduce_axis only within its reduction"
+        )
     text, count = re.subn(r"^InternalError: (Check failed: )?", "", describe(error))
     return f"it has a construct that TVM does not handle here, and TVM says only: {text}" if count else text
 

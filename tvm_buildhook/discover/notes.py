@@ -8,7 +8,7 @@ from tvm import tirx
 
 from ..plan.entries import Entry
 from ..plan.request import Request
-from ..tir import bounds
+from ..tir.certain_faults import certain_faults
 from ..tir.ir import statements
 from ..tir.styles import Style, why_not_unscheduled
 from .routing import Candidate
@@ -62,7 +62,7 @@ def bounds_notes(request: Request, survey: Survey) -> tuple[str, ...]:
     notes = [
         f'warning: {place or candidate.place}: the kernel "{candidate.name}" {fault}'
         for candidate in candidates
-        for place, fault in bounds.certain_faults(candidate.definition.functions)
+        for place, fault in certain_faults(candidate.definition.functions)
     ]
     if request.is_checked and request.environment:
         notes.append(f"its accesses are not checked, since {request.environment.name} compiles it")

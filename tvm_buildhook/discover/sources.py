@@ -17,6 +17,7 @@ from types import CodeType, ModuleType
 
 from ..util.errors import BuildError, Failures, describe, is_verbose
 from ..util.files import relative_name
+from .hints import hint_for
 from .tracking import Tracker
 
 # TVMScript's parser raises at the decorator, and has the real place in its message.
@@ -195,4 +196,5 @@ class Sources:
         lines += [
             f"  from {relative_name(Path(file), root)}:{number}" for file, number, _ in callers[::-1][:5]
         ]
-        return "\n".join(lines)
+        hint = hint_for(error)
+        return "\n".join([*lines, f"  hint: {hint}"] if hint else lines)

@@ -20,6 +20,7 @@ from ..util.errors import Failures
 from ..util.files import relative_name
 from ..util.inputs import Inputs
 from . import definitions
+from .comparisons import Comparisons
 from .definitions import Data, Definition, Found, RelaxModel
 from .foreign import Foreign, Guest, start_guest
 from .routing import Candidate, no_target_error
@@ -43,6 +44,7 @@ class Survey:
     has_hooks: bool  # a source changed how TVM compiles
     installed_hooks: list[str]  # the digests of the installed modules that did
     database: Any  # MetaSchedule's, or None
+    warnings: tuple[str, ...] = ()
 
 
 def _let_buffers_be_true() -> None:
@@ -141,7 +143,7 @@ def survey_module(request: Request, announce: Callable[[str], None], failures: F
     tracker, levels = Tracker(request.root), _levels(request)
     if request.environment and request.sources:
         return _survey_foreign(request, start_guest(request, request.environment, announce), levels, tracker)
-    sources, data = Sources(tracker), list[Data]()
+    sources, comparisons, data = Sources(tracker), Comparisons(tracker), list[Data]()
     offers: dict[Level, list[Candidate]] = {level: [] for level in levels}
     models: dict[Level, list[tuple[str, RelaxModel]]] = {level: [] for level in levels}
     with tracker.watching():
@@ -160,6 +162,5 @@ def survey_module(request: Request, announce: Callable[[str], None], failures: F
     announce(f"reading the kernels of {request.module.name}")
     tracker.note_files(_files_of_kernels(request, offers))
     database = _load_database(request, tracker)
-    return Survey(
-        offers, models, data, tracker.inputs(), tracker.has_hooks, tracker.installed_hooks, database
-    )
+    hooks = tracker.has_hooks, tracker.installed_hooks
+    return Survey(offers, models, data, tracker.inputs(), *hooks, database, comparisons.warnings())

@@ -45,39 +45,13 @@ _ATTRIBUTE = "tvm_buildhook.checked"
 _WORDS = 4  # in an entry of the table: an index and a size, each in two halves, as some devices lack int64
 
 
-def _place(stmt: Stmt) -> str:
+def line_of(stmt: Stmt) -> str:
     span = stmt.span
     return f"{relative_name(Path(str(span.source_name.name)), Path.cwd())}:{span.line}" if span else ""
 
 
-def _phrase(verb: str, buffer: Buffer, axis: int) -> str:
+def phrase(verb: str, buffer: Buffer, axis: int) -> str:
     return f"{verb} '{buffer.name}' out of bounds" + f" on axis {axis}" * (len(buffer.shape) > 1)
-
-
-def certain_faults(functions: Sequence[tirx.PrimFunc]) -> list[tuple[str, str]]:
-    """Give the place, if it is known, and the text of each access that is out of bounds in any call."""
-    found, owners = [], [functions[0]]
-
-    def access(verb: str, buffer: Buffer, indices: Sequence[Expr]) -> None:
-        for axis, (index, size) in enumerate(zip(indices, buffer.shape, strict=False)):
-            is_constant = isinstance(index, tirx.IntImm)
-            is_past = is_constant and isinstance(size, tirx.IntImm) and 0 < size.value <= index.value
-            if is_past or (index.value < 0 if is_constant else index.same_as(size)):
-                text = f"{_phrase(verb, buffer, axis)}: the index is {index}, and the size is {size}"
-                found.append((_place(owners[-1]), text))
-
-    def enter(stmt: Stmt) -> None:
-        owners.append(stmt)
-        if isinstance(stmt, tirx.BufferStore):
-            access("writes", stmt.buffer, stmt.indices)
-
-    visitors = [
-        (tirx.Stmt, enter),
-        (ir.TensorLoad, lambda load: access("reads", load.source, load.indices)),
-        (ir.Call, lambda call: tvm_ffi.WalkResult.SKIP if operator(call) == "address_of" else None),
-    ]
-    tvm_ffi.structural_walk([func.body for func in functions], visitors, order="pre")
-    return found
 
 
 @dataclass(frozen=True)
@@ -172,7 +146,7 @@ class _Checker:
         for axis, (lanes, size) in enumerate(zip(indices, buffer.shape, strict=False)):
             for index in _lanes(lanes):
                 wide = "int64" if {dtype(index), dtype(size)} & {"int64", "uint64", "uint32"} else "int32"
-                text = f"it {_phrase(verb, buffer, axis)}" + f", at {self._place}" * bool(self._place)
+                text = f"it {phrase(verb, buffer, axis)}" + f", at {self._place}" * bool(self._place)
                 doubt = _Doubt(text, index.astype(wide), size.astype(wide), _all(self._guards))
                 if loads(index) or not (
                     self._analyzer.can_prove(index >= 0) and self._analyzer.can_prove(index < size)
@@ -255,7 +229,7 @@ class _Checker:
             return stmt
         if isinstance(stmt, tirx.SeqStmt):
             return seq(*map(self.statement, stmt.seq))
-        self._place = _place(stmt)
+        self._place = line_of(stmt)
         if isinstance(stmt, tirx.BufferStore):
             value, indices = self._value(stmt.value), list(map(self._value, stmt.indices))
             store = tirx.BufferStore(stmt.buffer, value, indices)
@@ -386,7 +360,7 @@ def is_proved(functions: Sequence[tirx.PrimFunc]) -> bool:
 
 def mark(functions: Sequence[tirx.PrimFunc], has_reporter: bool) -> tirx.PrimFunc:
     """Ask for checks in the first function. The mark has the lines that they quote, for the cache's key."""
-    places = dict.fromkeys(_place(stmt) for func in functions for stmt in statements(func.body, tirx.Stmt))
+    places = dict.fromkeys(line_of(stmt) for func in functions for stmt in statements(func.body, tirx.Stmt))
     return functions[0].with_attr(_ATTRIBUTE, [has_reporter, " ".join(places)])
 
 

@@ -59,7 +59,9 @@ def tool_versions(paths: Iterable[Path]) -> dict[str, str]:
         try:
             versions |= {tool: metadata.version(tool) for tool in tools}
         except metadata.PackageNotFoundError as error:
+            wanted = " ".join(f'"{requirement}"' for requirement in requirements([path]))
             raise BuildError(
-                f'{path.name} needs the package {error.name}: install tvm-buildhook with its extra "{extra}"'
+                f'{path.name} needs the package {error.name}: install tvm-buildhook with its extra "{extra}",'
+                f" or run `pip install {wanted}`"
             ) from None
     return versions
