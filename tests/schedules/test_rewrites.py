@@ -208,6 +208,20 @@ def test_two_weights_to_a_byte_are_read_as_a_vector(spelling, rows):
     np.testing.assert_allclose(run(build(func), arrays)[-1], run(build_as_written(func), arrays)[-1], 0, 2e-2)
 
 
+def test_words_of_eight_columns_are_not_gathered():
+    x, w = te.placeholder((k,), "float32"), te.placeholder((k, m), "uint32")
+    term = te.reduce_axis((0, k))
+
+    def element(j):
+        return te.sum(
+            x[term] * (w[term, j // 8] >> (j % 8 * 4).astype("uint32") & 15).astype("float32"), term
+        )
+
+    func = te.create_prim_func([x, w, te.compute((8 * m,), element)])
+    assert not re.search("vpinsrd|vpgather", tvm.tirx.build(schedule(func, x86()), x86()).inspect_source("s"))
+    check(func, [{"k": 67, "m": 131}])
+
+
 def test_a_scalar_beside_shared_elements():
     check(kernel(lambda x, s: te.compute((64,), lambda i: x[i // 2] * s[()]), [(32,), ()]))
 

@@ -62,6 +62,7 @@ class Writer:
         self.machine, self.data = machine, data  # the variables that are no indices or sizes
         self.has_threads = not machine.is_dsp
         self._homes: dict[Buffer, tuple[Buffer, list[int]]] = {}
+        self._names: dict[Var, Expr] = {}  # those from `bind` that TVM can see through
 
     def on_one_thread(self) -> Writer:
         """Give a writer for the inside of a task."""
@@ -139,7 +140,7 @@ class Writer:
             share, start = constant(last.b) or 0, analyzer.simplify(last.a - lane)
             if share not in SHUFFLED_DIVISORS or width <= share or uses(start, lane):
                 return load
-            if not analyzer.can_prove_equal(start % share, 0):
+            if not analyzer.can_prove_equal(substitute(start, self._names) % share, 0):
                 return load
             run = tirx.BufferLoad(load.source, [*outer, self.ramp(start // share, width // share)])
             # TVM takes no more lanes from a shuffle than go into it.
@@ -170,7 +171,9 @@ class Writer:
         if isinstance(value, (tirx.IntImm, ir.Var)):
             return value
         var = tirx.Var("at", value.ty)
-        if not (isinstance(value, tirx.Mul) and constant(value.b) and isinstance(value.a, ir.Var)):
+        if isinstance(value, tirx.Mul) and constant(value.b) and isinstance(value.a, ir.Var):
+            self._names[var] = value
+        else:
             # TVM's passes and its code generator expand every name that they can see through, and take
             # seconds over nested minima and quotients. They cannot see through memory; LLVM can.
             cell = self.registers(1, self.machine.index, INDEX_CELL)
