@@ -418,6 +418,18 @@ class Graph:
 
         self.stage(f"scaled product {group}", x.axes[0] * 2, element, function, a, words, scale)
 
+    def step_weighted_distance(self, x):
+        """Its term is no product of two."""
+        a, b = map(self.summand, self.pair(x, *[self.random.choice(["float32", "float64"])] * 2))
+        k = te.reduce_axis((0, self.sizes[x.axes[1]]), "k")
+
+        def element(i, j):
+            return te.sum(tirx.abs(a.tensor[i, k] - b.tensor[j, k]) * a.tensor[j, k] / 4, k)
+
+        self.stage(
+            "distance", x.axes[0] * 2, element, lambda p, q: (abs(p[:, None] - q) * p / 4).sum(2), a, b
+        )
+
     def step_triangle(self, x):
         other, gap = self.partner(x), self.random.choice([-2, 0, 9])
         if other.axes == x.axes:

@@ -41,6 +41,24 @@ def test_an_epilogue_needs_no_second_pass():
     )
 
 
+TERMS = {
+    "three factors": lambda x, w, a, b: x * w * b,
+    "a distance": lambda x, w, a, b: (x - w) * (x - w) * 0.5,
+    "operands of both sides": lambda x, w, a, b: tirx.abs(x * w - a) / (b * b + 1) + w * b * x,
+}
+
+
+@pytest.mark.parametrize("term", TERMS)
+def test_a_term_that_is_no_plain_product_gets_tiles(term):
+    def sums(x, w, a, b):
+        r = te.reduce_axis((0, k))
+        return te.compute((n, m), lambda i, j: te.sum(TERMS[term](x[i, r], w[j, r], a[i], b[j, r // 4]), r))
+
+    func = kernel(sums, [(n, k), (m, k), (n,), (m, (k + 3) // 4)])
+    assert "panels" in script(func)
+    check(func, [{"n": 71, "m": 67, "k": 901}, {"n": 130, "m": 301, "k": 9}, {"n": 2, "m": 9, "k": 1}])
+
+
 def attention(q, keys, values):
     scores = topi.nn.batch_matmul(q, keys)
     masked = te.compute(scores.shape, lambda h, i, j: tirx.Select(j <= i, scores[h, i, j], -np.inf))

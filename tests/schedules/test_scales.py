@@ -30,13 +30,14 @@ WEIGHTS = {
 
 
 def product(weights, group):
-    """With no `group`, a column has one scale."""
+    """With no `group`, a column has one scale, which comes last in the term."""
     kind, count, weight = WEIGHTS[weights]
     x, w = te.placeholder((n, depth), "bfloat16"), te.placeholder((m, (depth + count - 1) // count), kind)
     scale, k = te.placeholder((m, (depth + group - 1) // group if group else 1)), te.reduce_axis((0, depth))
 
     def element(i, j):
-        return te.sum(x[i, k].astype("float32") * (weight(w, j, k) * scale[j, k // group if group else 0]), k)
+        a, b = x[i, k].astype("float32"), weight(w, j, k)
+        return te.sum(a * (b * scale[j, k // group]) if group else a * b * scale[j, 0], k)
 
     return te.create_prim_func([x, w, scale, te.compute((n, m), element)])
 

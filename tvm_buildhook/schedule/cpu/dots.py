@@ -31,7 +31,7 @@ def in_words(contraction: Contraction, machine: Machine) -> Contraction:
     """Give the same sum with fewer terms, if the machine has an instruction that its factors fit."""
     left, right, stage = contraction.left, contraction.right, contraction.stage
     dot = next((dot for dot in machine.dots if _suits(dot, left, right)), None)
-    if dot is None:
+    if dot is None or contraction.others is not None:
         return contraction
     # A word holds terms that are far apart, and not neighbours, so that vectors of words read runs of memory.
     axes = stage.reduced[contraction.scale is not None :]

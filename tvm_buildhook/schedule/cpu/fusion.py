@@ -100,7 +100,7 @@ def _worth_inlining(producer: Stage, consumer: Stage, machine: Machine) -> bool:
         # The factor that is packed into panels is computed there, as quantized weights are.
         return (
             is_in_step
-            and uses(contraction.right, producer.buffer)
+            and uses(contraction.rights, producer.buffer)
             and not uses(contraction.left, producer.buffer)
         )
     if consumer.axes and (condition := _padding_condition(_expanded(producer, reads[0]))) is not None:

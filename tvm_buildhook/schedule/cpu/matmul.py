@@ -26,6 +26,8 @@ _SHARING_ROWS = 576  # that one copy serves
 _TASK_TILES = 4  # below each other, where nothing is copied
 _TASKS = 16  # that narrower blocks aim for, so that threads get about equal shares
 _WORTH_TILES = 1 << 15  # multiply-adds of vectors
+LeftReader = Callable[[int, Point, Expr], Expr]
+"""A left operand by a tile's row, a term and its slot."""
 
 
 def write(writer: Writer, contraction: Contraction) -> Stmt:
@@ -150,6 +152,7 @@ class _Tiling:
         )
         if self.of.scale is not None:
             sizes["scales"] = at_most(self.depth * self.wide, sizes["panels"])
+        sizes |= {f"operand_{at}": sizes["panels"] for at in range(1, len(self.of.rights))}
         is_needed = {"rows": self.copies_left, "panels": self.stored is None}
         return {name: count for name, count in sizes.items() if is_needed.get(name, True)}
 
@@ -174,6 +177,7 @@ class _Tiling:
                 stmts.append(panels.fill(columns))
             if self.of.scale is not None:
                 stmts.append(self._scales(own, batch).fill(columns))
+            stmts += [further.fill(columns) for further in self._further_panels(own, batch)]
 
             def tile_row(i: Expr) -> Stmt:
                 setup: list[Stmt] = []
@@ -203,6 +207,12 @@ class _Tiling:
     def _scales(self, layer: Layer, batch: Point) -> Panels:
         return Panels(layer.of_scales, self.scratch["scales"], self.width, self.lanes, batch)
 
+    def _further_panels(self, layer: Layer, batch: Point) -> list[Panels]:
+        return [
+            Panels(layer.of_operand(operand), self.scratch[f"operand_{at}"], self.width, self.lanes, batch)
+            for at, operand in enumerate(self.of.rights[1:], 1)
+        ]
+
     def _needed(self, batch: Point, rows: Span, columns: Span, stmts: list[Stmt]) -> Expr:
         """Count the block's columns whose sums the epilogue reads in those rows."""
         if len(self.of.rows) == len(self.of.columns) == 1:
@@ -211,27 +221,27 @@ class _Tiling:
                 return self.writer.bind(tirx.max(tirx.min(end - columns[0], columns[1]), 0), stmts)
         return columns[1]
 
-    def _left_rows(
-        self, layer: Layer, batch: Point, rows: Span, stmts: list[Stmt]
-    ) -> Callable[[int, Point, Expr], Expr]:
-        """Give the left factor by a tile's row, a term and its slot. Rows past the edge repeat the last."""
+    def _in_row(self, operand: Expr, batch: Point, rows: Span, i: Expr | int, stmts: list[Stmt]) -> Expr:
+        """Rows past the edge repeat the last."""
+        point = locate(self.of.rows, rows[0] + tirx.min(self.writer.index(i), rows[1] - 1))
+        return substitute(
+            operand, {**batch, **{var: self.writer.bind(at, stmts) for var, at in point.items()}}
+        )
+
+    def _in_place(self, operand: Expr, batch: Point, rows: Span, stmts: list[Stmt]) -> LeftReader:
+        formulas = [self._in_row(operand, batch, rows, i, stmts) for i in range(self.height)]
+        return lambda i, term, slot: substitute(formulas[i], term)
+
+    def _left_rows(self, layer: Layer, batch: Point, rows: Span, stmts: list[Stmt]) -> LeftReader:
         writer, reduced = self.writer, self.stage.reduced
-
-        def row(i: Expr, stmts: list[Stmt]) -> Expr:
-            point = locate(self.of.rows, rows[0] + tirx.min(i, rows[1] - 1))
-            return substitute(
-                self.of.left, {**batch, **{var: writer.bind(at, stmts) for var, at in point.items()}}
-            )
-
         if not self.copies_left:
-            formulas = [row(writer.index(i), stmts) for i in range(self.height)]
-            return lambda i, term, slot: substitute(formulas[i], term)
+            return self._in_place(self.of.left, batch, rows, stmts)
         copy, count = self.scratch["rows"], layer.count
 
         def fill(i: Expr) -> Stmt:
             setup: list[Stmt] = []
             place = copy[i * count + layer.slot([axis.var for axis in reduced])]
-            stage = Stage(reduced, (), place, row(i, setup), None)
+            stage = Stage(reduced, (), place, self._in_row(self.of.left, batch, rows, i, setup), None)
             return seq(*setup, nests.box(writer, stage, {}, layer.spans))
 
         stmts.append(writer.loop(self.height, fill))
@@ -243,13 +253,16 @@ class _Tiling:
         """The sums of a few rows with all of a block's columns. They go to `home`, or are added there."""
         writer, width, lanes, head = self.writer, self.width, self.lanes, list[Stmt]()
         layer, sums = panels.layer, self.scratch["sums"]
-        left = self._left_rows(layer, panels.batch, rows, head)
+        lefts = [self._left_rows(layer, panels.batch, rows, head)]
+        lefts += [self._in_place(operand, panels.batch, rows, head) for operand in self.of.lefts[1:]]
+        further = self._further_panels(layer, panels.batch)
         places = [(i, j) for i in range(self.height) for j in range(0, width, lanes)]
 
         def tile(panel: Expr) -> Stmt:
             totals = writer.registers(self.height * width, self.dtype)
             stmts = [tirx.AllocBuffer(totals)]
             right, prefetch = panels.reader(panel, stmts)
+            rights = [right, *(each.reader(panel, stmts)[0] for each in further)]
 
             def total(i: int, j: int) -> Expr:
                 return totals[writer.ramp(i * width + j, lanes)]
@@ -257,12 +270,12 @@ class _Tiling:
             def accumulate(term: Point, slot: Expr) -> Stmt:
                 steps = [prefetch(slot)]
                 for i, j in places:
-                    a, b = tirx.Broadcast(left(i, term, slot), lanes), right(term, slot, j)
-                    value = (
-                        dots.multiply_add(self.of.dot, total(i, j), a, b)
-                        if self.of.dot
-                        else total(i, j) + a * b
-                    )
+                    operands = [tirx.Broadcast(left(i, term, slot), lanes) for left in lefts]
+                    operands += [right(term, slot, j) for right in rights]
+                    if self.of.dot:
+                        value = dots.multiply_add(self.of.dot, total(i, j), *operands)
+                    else:
+                        value = total(i, j) + self.of.term_of(operands)
                     steps.append(writer.store(total(i, j), value))
                 return seq(*steps)
 

@@ -55,6 +55,10 @@ class Layer:
         spans = [(self.span[0] + number, self.writer.index(1)), *self.spans[1:]]
         return self.writer.nest(spans, lambda at: body(self.point(at), self.slot(at)))
 
+    def of_operand(self, operand: Expr) -> Layer:
+        """The layer whose right factor is a further operand of this one."""
+        return replace(self, contraction=replace(self.contraction, right=operand))
+
     @property
     def of_scales(self) -> Layer:
         """The layer whose right factor is this one's scale."""

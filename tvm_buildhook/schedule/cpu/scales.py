@@ -7,6 +7,7 @@ That rounds otherwise than the formula does. Strict math has no such dot product
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -23,15 +24,26 @@ _SMALLEST_GROUP = 16  # with fewer terms, to scale their sums costs what the dot
 
 def take_out(contraction: Contraction, machine: Machine) -> tuple[Contraction, Expr] | None:
     """Give the same sum in words, with its groups as the first reduced axis, and for which sizes it holds."""
-    right = contraction.right
-    if not isinstance(right, tirx.Mul) or not dots.may_fit(contraction.left, machine):
+    if not dots.may_fit(contraction.left, machine):
         return None
-    for weight, scale in ((right.a, right.b), (right.b, right.a)):
-        if found := _in_groups(replace(contraction, right=weight, scale=scale), machine):
+    for weight, scale in itertools.permutations(_other_factors(contraction), 2):
+        if found := _in_groups(replace(contraction, right=weight, scale=scale, others=None), machine):
             grouped = dots.in_words(found[0], machine)
             if grouped.dot and not grouped.dot.is_exact:
                 return grouped, tirx.all(found[1], size(contraction.stage.reduced, machine.index) > 0)
     return None
+
+
+def _other_factors(contraction: Contraction) -> list[Expr]:
+    """Give the two beside the left one, if a term is a product of three and those suit every row."""
+    right, others = contraction.right, contraction.others
+    if others is None:
+        return [right.a, right.b] if isinstance(right, tirx.Mul) else []
+    if len(others) != 1 or uses(others, *(axis.var for axis in contraction.rows)):
+        return []
+    outline = nodes(contraction.term_of([tirx.Var("factor", right.ty)] * 3))
+    is_product = sorted(type(node).__name__ for node in outline) == ["Mul", "Mul", "Var", "Var", "Var"]
+    return [right, *others] if is_product else []
 
 
 def _in_groups(contraction: Contraction, machine: Machine) -> tuple[Contraction, Expr] | None:
