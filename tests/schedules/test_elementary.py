@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from schedules.harness import build, kernel, run, x86
+from schedules.harness import build, kernel, run, schedule, x86
 from tvm import te, topi
 
 REFERENCES = {
@@ -30,10 +30,25 @@ def inputs(dtype):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("name", REFERENCES)
 def test_within_a_few_ulps_everywhere(name, dtype, level):
+    assert_near(getattr(topi, name), REFERENCES[name], dtype, level)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("exponent", [2.0, 3.0, -1.0, 0.5, -0.5])
+def test_usual_powers(exponent, dtype):
+    def power(x):
+        return te.compute(x.shape, lambda i: te.power(x[i], exponent))
+
+    assert "T.pow" not in schedule(kernel(power, [(64,)], dtype), x86()).script()
+    # NumPy takes the square root for a lone exponent of a half.
+    assert_near(power, lambda x: np.power(x, np.full_like(x, exponent)), dtype, "x86-64-v3")
+
+
+def assert_near(operator, reference, dtype, level):
     x = inputs(dtype)
-    _, got = run(build(kernel(getattr(topi, name), [x.shape], dtype), x86(level)), [x, x])
+    _, got = run(build(kernel(operator, [x.shape], dtype), x86(level)), [x, x])
     with np.errstate(all="ignore"):
-        exact = REFERENCES[name](x.astype(np.longdouble))
+        exact = reference(x.astype(np.longdouble))
         rounded = exact.astype(dtype)
         ordinary = np.isfinite(rounded) & (x != 0)
         error = np.abs(got[ordinary] - exact[ordinary]) / np.spacing(np.abs(rounded[ordinary]))

@@ -1,4 +1,4 @@
-"""exp, sigmoid, tanh, log and erf as plain arithmetic, which vectorizes.
+"""exp, sigmoid, tanh, log, erf and the usual powers as plain arithmetic, which vectorizes.
 
 For a vector `llvm.exp`, LLVM calls libm once a lane. These are right to a few units in the last place over
 the whole range, subnormals, infinities and NaN included, and do not depend on the user's libm.
@@ -154,25 +154,41 @@ def _erf(f: _Formula, x: Expr) -> Expr:
     return y / tirx.sqrt(y * y + f.real(1))
 
 
-_FUNCTIONS: dict[str, Callable[[_Formula, Expr], Expr]] = {
-    "exp": _exp,
-    "sigmoid": _sigmoid,
-    "tanh": _tanh,
-    "log": _log,
-    "erf": _erf,
+def _root(f: _Formula, x: Expr) -> Expr:
+    """The power of a half, which differs from the square root at -0 and -inf."""
+    return tirx.Select(tirx.EQ(x, f.real(-math.inf)), f.real(math.inf), tirx.abs(tirx.sqrt(x)))
+
+
+_Function = Callable[[_Formula, Expr], Expr]
+_FUNCTIONS: dict[str, _Function] = {"exp": _exp, "sigmoid": _sigmoid, "tanh": _tanh, "log": _log, "erf": _erf}
+_POWERS: dict[float, _Function] = {
+    2: lambda f, x: x * x,
+    3: lambda f, x: x * x * x,
+    -1: lambda f, x: f.real(1) / x,
+    0.5: _root,
+    -0.5: lambda f, x: f.real(1) / _root(f, x),
 }
 
 
+def _function_for(call: Expr) -> _Function | None:
+    name = operator(call)
+    if name == "pow" and isinstance(call.args[1], tirx.FloatImm):
+        found = _POWERS.get(call.args[1].value)
+    else:
+        found = _FUNCTIONS.get(name)
+    kinds = (*_NARROW, "float32") if name == "erf" else (*_NARROW, *_FORMATS)
+    return found if found and dtype(call) in kinds else None
+
+
 def covers(call: Expr) -> bool:
-    name, kind = operator(call), dtype(call)
-    return name in _FUNCTIONS and (kind in (*_NARROW, "float32") or (kind == "float64" and name != "erf"))
+    return _function_for(call) is not None
 
 
 def expand(call: Expr) -> Expr:
     """The formula for `call`, or `call` itself if there is none."""
-    if not covers(call):
+    if (function := _function_for(call)) is None:
         return call
     kind = dtype(call)
     formula = _Formula("float32" if kind in _NARROW else kind)
     x = formula.let(call.args[0].astype(formula.kind))
-    return formula.close(_FUNCTIONS[operator(call)](formula, x)).astype(kind)
+    return formula.close(function(formula, x)).astype(kind)
