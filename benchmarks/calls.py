@@ -15,17 +15,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import Row, in_turns, table
+from harness import Row, build_in_place, in_turns, table, write_pyproject
 
 ROUNDS = 41
 THREADS = 2
 EXAMPLE = Path(__file__).resolve().parent.parent / "example_project" / "kernels"
 
-PYPROJECT = """
-[[tool.tvm-buildhook.modules]]
-name = "built"
-sources = ["scheduled.py"]
-"""
+MODULE = {"name": "built", "sources": ["scheduled.py"]}
 
 # Both sides get the same schedules: the example's own for matmul, and our default ones for the rest.
 SOURCE = f"""
@@ -196,9 +192,9 @@ def rows_in_this_process() -> list[Row]:
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "pyproject.toml").write_text(PYPROJECT)
+        write_pyproject(folder, "built", MODULE)
         (folder / "scheduled.py").write_text(SOURCE)
-        python(folder, "-m", "tvm_buildhook", "build", "-o", ".")
+        build_in_place(folder)
         measured = json.loads(python(folder, str(Path(__file__).resolve()), "--here"))
         return [*start_rows(folder), *(Row(**fields) for fields in measured)]
 

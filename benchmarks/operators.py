@@ -15,17 +15,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from calls import THREADS, python, timer
-from harness import Row, in_turns, table
+from calls import THREADS, timer
+from harness import Row, build_in_place, in_turns, table, write_pyproject
 
 ROUNDS = 21
 
-PYPROJECT = """
-[[tool.tvm-buildhook.modules]]
-name = "built"
-sources = ["square.py"]
-backward.square = "square_backward"
-"""
+MODULE = {"name": "built", "sources": ["square.py"], "backward.square": "square_backward"}
 
 SOURCE = """
 from tvm import te
@@ -106,9 +101,9 @@ def rows_in_this_process() -> list[Row]:
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "pyproject.toml").write_text(PYPROJECT)
+        write_pyproject(folder, "built", MODULE)
         (folder / "square.py").write_text(SOURCE)
-        python(folder, "-m", "tvm_buildhook", "build", "-o", ".")
+        build_in_place(folder)
         command = [os.environ.get("TORCH_PYTHON", sys.executable), str(Path(__file__).resolve()), "--here"]
         output = subprocess.check_output(
             command, cwd=folder, env={**os.environ, "TVM_NUM_THREADS": str(THREADS)}

@@ -11,7 +11,7 @@ from support import ADD, REPOSITORY, Project, Site, cli, make_venv, run
 
 from tvm_buildhook.config.modules import ModuleConfig
 from tvm_buildhook.config.options import options_of
-from tvm_buildhook.config.settings import _PARSERS
+from tvm_buildhook.config.settings import KEYS
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 TUTORIAL = "docs/tutorial.md"
@@ -97,7 +97,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_key_and_setting_is_documented():
     text = (REPOSITORY / "docs" / "configuration.md").read_text()
-    assert [key for key in (*options_of(ModuleConfig), *_PARSERS) if f"| `{key}` |" not in text] == []
+    assert [key for key in (*options_of(ModuleConfig), *KEYS) if f"| `{key}` |" not in text] == []
 
 
 def test_every_message_to_troubleshoot_is_one_that_we_give():

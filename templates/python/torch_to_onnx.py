@@ -36,7 +36,7 @@ def _stand_in_for(name: str) -> None:
     )
 
 
-def _load(path: str) -> Any:
+def load_program(path: str) -> Any:
     with zipfile.ZipFile(path) as archive:
         text = "".join(
             archive.read(name).decode() for name in archive.namelist() if re.search(r"/models/.*json$", name)
@@ -91,7 +91,7 @@ def _untranslated(program: Any) -> list[str]:
 
 def convert(path: str, folder: Path) -> dict[str, Any]:
     try:
-        program = _load(path)
+        program = load_program(path)
     except zipfile.BadZipFile:
         return {"error": "the file is cut short, or was not written by torch.export.save"}
     except Exception as error:

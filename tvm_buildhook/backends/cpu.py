@@ -30,7 +30,7 @@ class _Level:
 
 
 # Least capable first. The Arm levels enable only what levels.c checks, not all of their version.
-_LEVELS = {
+LEVELS = {
     "x86-64": _Level("x86_64", "x86-64", 128),
     "x86-64-v2": _Level("x86_64", "x86-64-v2", 128),
     "x86-64-v3": _Level("x86_64", "x86-64-v3", 256),
@@ -46,7 +46,7 @@ _FURTHER_LEVELS = {
         "x86-64-v4-vnni": _Level("x86_64", "x86-64-v4", 512, ("+avx512vnni",)),
         "x86-64-v4-bf16": _Level("x86_64", "x86-64-v4", 512, ("+avx512vnni", "+avx512bf16")),
     },
-    "armv8.2-a": {"armv8.6-a": _LEVELS["armv8.6-a"]},
+    "armv8.2-a": {"armv8.6-a": LEVELS["armv8.6-a"]},
 }
 _BASELINES = {"x86_64": "x86-64", "aarch64": "armv8-a", "hexagon": "hexagon"}
 # Scalar code on a Hexagon platform. Its vector unit belongs to the hexagon target.
@@ -84,17 +84,17 @@ class CpuBackend(ProcessorBackend):
         metadata={
             "key": "levels",
             "help": "The instruction sets to compile each kernel for; the best that a machine has is used."
-            f" Those of another architecture are ignored. Any of {', '.join(_LEVELS)}.",
+            f" Those of another architecture are ignored. Any of {', '.join(LEVELS)}.",
         },
     )
 
     def __post_init__(self) -> None:
         for level in self.wanted_levels:
-            if level not in _LEVELS:
-                raise BuildError(f"levels: {unknown('CPU level', level, _LEVELS)}")
+            if level not in LEVELS:
+                raise BuildError(f"levels: {unknown('CPU level', level, LEVELS)}")
 
     def levels(self, platform: Platform) -> tuple[str, ...]:
-        ours = (name for name, level in _LEVELS.items() if level.arch == platform.arch)
+        ours = (name for name, level in LEVELS.items() if level.arch == platform.arch)
         return tuple(name for name in ours if name in self.wanted_levels) or (_BASELINES[platform.arch],)
 
     def further_levels(self, level: str, platform: Platform) -> tuple[str, ...]:
@@ -106,7 +106,7 @@ class CpuBackend(ProcessorBackend):
         return dots_of(func, self.machine(target)) != dots_of(func, self.machine(further))
 
     def target(self, level: str, platform: Platform) -> dict[str, Any]:
-        levels = collections.ChainMap(_LEVELS, *_FURTHER_LEVELS.values())
+        levels = collections.ChainMap(LEVELS, *_FURTHER_LEVELS.values())
         chosen = _HEXAGON if platform.arch == "hexagon" else levels[level]
         # Left alone, TVM takes every x86-64 processor to have 512-bit vectors.
         target = {

@@ -26,10 +26,7 @@ def _line(parameter: Parameter) -> str:
 
 def docstring(entry: Entry, returns: bool) -> str:
     lines = [*entry.doc.splitlines(), ""] if entry.doc else []
-    lines += [
-        f"Run the {entry.kind} on its arguments' device: {', '.join(entry.targets)}.",
-        "",
-    ]
+    lines += [f"Run the {entry.kind} on its arguments' device: {', '.join(entry.targets)}.", ""]
     if len(entry.overloads) == 1:
         lines += map(_line, entry.parameters)
     else:

@@ -92,9 +92,8 @@ def add_files(
         for path, file in sorted(added.items()):
             with file.open("rb") as source:
                 writer.add(str(path), source, file.stat().st_size, is_executable=".kernels" in path.suffixes)
-        for name in sorted(
-            names, key=lambda name: name.startswith(f"{dist_info}/")
-        ):  # the metadata goes last
+        names.sort(key=lambda name: name.startswith(f"{dist_info}/"))  # the metadata goes last
+        for name in names:
             if name == f"{dist_info}/WHEEL" and platform_tag:
                 writer.add_text(name, _retag(base.read(name).decode(), tag))
             elif name != f"{dist_info}/RECORD":

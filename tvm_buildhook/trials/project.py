@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..backends import BACKENDS
 from ..backends.base import EMBEDDED, Backend
-from ..backends.cpu import _LEVELS, CpuBackend
+from ..backends.cpu import LEVELS, CpuBackend
 from ..config.modules import ModuleConfig, load_project
 from ..config.settings import Settings
 from ..link import find_toolchain
@@ -119,7 +119,7 @@ class Project:
         """Ask a library that has the drivers and no kernel, so that no absent device's compiler is needed."""
         platform = self.settings.platform
         declared = {b.name: b for module in self.modules for b in self.settings.chosen_backends(module)}
-        every_level = CpuBackend(tuple(_LEVELS))
+        every_level = CpuBackend(tuple(LEVELS))
         self._level = next((name for name in wanted if name in every_level.levels(platform)), None)
         wanted = [CPU if name == self._level else name for name in wanted]
         for target in set(map(target_of, wanted)) - declared.keys():
