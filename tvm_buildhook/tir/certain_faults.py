@@ -57,7 +57,7 @@ def _faults_at_ends(body: Stmt) -> list[tuple[str, str]]:
     loops = {loop.loop_var: loop for loop in statements(body, tirx.For)}
     blocks = statements(body, s_tir.SBlockRealize)
     axes = {a.var: value for b in blocks for a, value in zip(b.block.iter_vars, b.iter_values, strict=True)}
-    limits = [limit for loop in loops.values() for limit in (loop.min, loop.extent)]
+    limits = [end for loop in loops.values() for end in (loop.min, loop.extent) if constant(end) is None]
     if (
         statements(body, (tirx.IfThenElse, tirx.While))
         or any(constant(block.predicate) != 1 for block in blocks)
@@ -66,9 +66,10 @@ def _faults_at_ends(body: Stmt) -> list[tuple[str, str]]:
         or uses(limits, *loops, *axes)
     ):
         return []
+    ranges = {**loops, **{axis.var: axis.dom for block in blocks for axis in block.block.iter_vars}}
 
     def stray_end(index: Expr, size: Expr) -> Expr | None:
-        own = loops.get(axes.get(index, index))
+        own = ranges.get(index)
         if own is not None and constant(own.min) == 0 and same(own.extent, size):
             return None  # as most are, which need no proof
         index, analyzer = substitute(index, axes), sym.Analyzer()
