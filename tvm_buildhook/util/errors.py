@@ -43,7 +43,7 @@ class Failures:
 def unknown(what: str, value: str, choices: Iterable[str]) -> str:
     """Word the complaint about a value that is not among `choices`."""
     known = sorted(choices)
-    is_meant = value.lower() == "gpu"  # it is no slip for "cpu" or "webgpu"
+    is_meant = value.lower() == "gpu"  # it is no slip for "cpu"
     close = [] if is_meant else difflib.get_close_matches(value.lower(), known, n=1)
     hint = f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(known)}"
     return f'unknown {what} "{value}" ({hint})'
