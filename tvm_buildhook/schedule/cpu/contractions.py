@@ -40,12 +40,12 @@ class Contraction:
     @property
     def lefts(self) -> list[Expr]:
         """The operands that are the same for every column."""
-        return [self.left, *(each for each in self.others or () if not _moves_with(self.columns, each))]
+        return [self.left, *(each for each in self.others or () if not moves_with(self.columns, each))]
 
     @property
     def rights(self) -> list[Expr]:
         """The operands that go into panels."""
-        return [self.right, *(each for each in self.others or () if _moves_with(self.columns, each))]
+        return [self.right, *(each for each in self.others or () if moves_with(self.columns, each))]
 
     def term_of(self, values: Sequence[Expr]) -> Expr:
         """Give the term with these in the place of `lefts`, and then of `rights`."""
@@ -81,7 +81,7 @@ class Contraction:
         return THIN if self.panels is None else 2
 
 
-def _moves_with(axes: Axes, node: Expr) -> bool:
+def moves_with(axes: Sequence[Axis], node: Expr) -> bool:
     return uses(node, *(axis.var for axis in axes))
 
 
@@ -146,9 +146,9 @@ def _as_formula(stage: Stage, term: Expr) -> Contraction | None:
     last, leaves = stage.axes[-1].var, _operands(term, lambda _: True)
     sides = [[leaf for leaf in leaves if uses(leaf, last) == is_right] for is_right in (False, True)]
     batch, rows, columns = _sorted_axes(stage, *sides)
-    operands = _operands(term, lambda node: _moves_with(rows, node) and _moves_with(columns, node))
-    operands.sort(key=lambda operand: not _moves_with(stage.reduced, operand))
-    lefts, rights = ([each for each in operands if _moves_with(axes, each)] for axes in (rows, columns))
+    operands = _operands(term, lambda node: moves_with(rows, node) and moves_with(columns, node))
+    operands.sort(key=lambda operand: not moves_with(stage.reduced, operand))
+    lefts, rights = ([each for each in operands if moves_with(axes, each)] for axes in (rows, columns))
     if not lefts or not 0 < len(rights) <= _MOST_RIGHTS:
         return None
     others = tuple(each for each in operands if each is not lefts[0] and each is not rights[0])

@@ -16,7 +16,7 @@ from tvm import tirx
 from ...tir.ir import Expr, constant, nodes, rewrite, substitute, uses
 from ..stages import Axis
 from . import dots
-from .contractions import Contraction, size
+from .contractions import Contraction, moves_with, size
 from .machine import Machine
 
 _SMALLEST_GROUP = 16  # with fewer terms, to scale their sums costs what the dot products save
@@ -39,7 +39,7 @@ def _other_factors(contraction: Contraction) -> list[Expr]:
     right, others = contraction.right, contraction.others
     if others is None:
         return [right.a, right.b] if isinstance(right, tirx.Mul) else []
-    if len(others) != 1 or uses(others, *(axis.var for axis in contraction.rows)):
+    if len(others) != 1 or moves_with(contraction.rows, others[0]):
         return []
     outline = nodes(contraction.term_of([tirx.Var("factor", right.ty)] * 3))
     is_product = sorted(type(node).__name__ for node in outline) == ["Mul", "Mul", "Var", "Var", "Var"]
@@ -49,11 +49,11 @@ def _other_factors(contraction: Contraction) -> list[Expr]:
 def _in_groups(contraction: Contraction, machine: Machine) -> tuple[Contraction, Expr] | None:
     first, *others = reduced = contraction.stage.reduced
     group, always = tirx.Var("group", machine.index), tirx.const(True)
-    if not uses(contraction.scale, *(axis.var for axis in reduced)):
+    if not moves_with(reduced, contraction.scale):
         return _over(contraction, Axis(group, tirx.IntImm(machine.index, 1)), *reduced), always
     if others:
         is_long = (constant(size(others, machine.index)) or 0) >= _SMALLEST_GROUP
-        is_shared = not uses(contraction.scale, *(axis.var for axis in others))
+        is_shared = not moves_with(others, contraction.scale)
         return (contraction, always) if is_long and is_shared else None
     quotients = [node for node in nodes(contraction.scale, tirx.FloorDiv) if node.a.same_as(first.var)]
     length, term = math.gcd(*(constant(node.b) or 1 for node in quotients)), tirx.Var("term", machine.index)
