@@ -33,11 +33,11 @@ def test_within_a_few_ulps_everywhere(name, dtype, level):
     assert_near(getattr(topi, name), REFERENCES[name], dtype, level)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("exponent", [2.0, 3.0, -1.0, 0.5, -0.5])
 def test_usual_powers(exponent, dtype):
     def power(x):
-        return te.compute(x.shape, lambda i: te.power(x[i], exponent))
+        return te.compute(x.shape, lambda i: te.power(x[i], te.const(exponent, dtype)))
 
     assert "T.pow" not in schedule(kernel(power, [(64,)], dtype), x86()).script()
     # NumPy takes the square root for a lone exponent of a half.
