@@ -19,7 +19,6 @@ PYPROJECT = f"""
 [project]
 name = "many"
 version = "1"
-dependencies = ["apache-tvm-ffi>=0.1.5"]
 
 [[tool.tvm-buildhook.modules]]
 name = "many.ops"

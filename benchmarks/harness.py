@@ -80,7 +80,7 @@ def geometric_mean(rows: Sequence[Row], target: float | None) -> Row:
 
 def write_pyproject(folder: Path, name: str, *modules: Mapping[str, object]) -> None:
     """Each module is its table's keys, in which a dot nests as it does in TOML."""
-    lines = ["[project]", f'name = "{name}"', 'version = "1"', 'dependencies = ["apache-tvm-ffi>=0.1.5"]']
+    lines = ["[project]", f'name = "{name}"', 'version = "1"']
     for keys in modules:
         lines += ["[[tool.tvm-buildhook.modules]]", *(f"{key} = {json.dumps(keys[key])}" for key in keys)]
     folder.mkdir(parents=True, exist_ok=True)

@@ -26,6 +26,8 @@ function(_tvm_buildhook_place_library name)
     add_custom_command(
       TARGET ${name} POST_BUILD
       COMMAND "${CMAKE_COMMAND}" -E copy ${python_files} "$<TARGET_FILE_DIR:${name}>"
+      COMMAND "${CMAKE_COMMAND}" -E make_directory "$<TARGET_FILE_DIR:${name}>/${support_name}"
+      COMMAND "${CMAKE_COMMAND}" -E copy ${support_files} "$<TARGET_FILE_DIR:${name}>/${support_name}"
       VERBATIM)
   endif()
 endfunction()
@@ -72,7 +74,9 @@ function(add_tvm_module name)
   target_compile_definitions(${name} PRIVATE ${defines})
   target_compile_options(${name} PRIVATE ${compile_options})
   target_link_options(${name} PRIVATE ${link_options})
-  target_link_libraries(${name} PRIVATE ${private_libraries} PUBLIC ${public_libraries} INTERFACE ${interface_libraries})
+  target_link_libraries(${name} PRIVATE ${private_libraries} INTERFACE ${interface_libraries})
+  # Only a program that calls tvm-ffi comes to need it. An installed package has it if its user finds TVMBuildHook.
+  target_link_libraries(${name} ${ffi_scope} "$<TARGET_NAME_IF_EXISTS:TVMBuildHook::tvm_ffi>")
   target_include_directories(${name} PRIVATE ${include_dirs} INTERFACE "$<BUILD_INTERFACE:${header_dir}>")
 
   # CMake must know a static library's objects now, and the kernels' are known only once the sources have run.
@@ -95,8 +99,9 @@ function(add_tvm_module name)
       set(made_by BUILD_DEPENDS ${name})
     endif()
     install(FILES ${python_files} DESTINATION "${destination}" ${made_by})
+    install(FILES ${support_files} DESTINATION "${destination}/${support_name}" ${made_by})
   else()
-    set_property(TARGET ${name} PROPERTY PUBLIC_HEADER "${header}")
+    set_property(TARGET ${name} PROPERTY PUBLIC_HEADER ${headers})
     set(installed include)
     if(CMAKE_INSTALL_INCLUDEDIR)
       set(installed "${CMAKE_INSTALL_INCLUDEDIR}")

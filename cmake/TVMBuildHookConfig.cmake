@@ -10,7 +10,7 @@ cmake_policy(PUSH)
 cmake_policy(VERSION 3.20...4.1)
 
 set(TVMBuildHook_PYTHON "" CACHE FILEPATH "The Python that has tvm-buildhook; found if empty")
-set(TVMBuildHook_FFI_LIBRARY "" CACHE FILEPATH "The libtvm_ffi to link, or its import library; that Python's if empty")
+set(TVMBuildHook_FFI_LIBRARY "" CACHE STRING "The libtvm_ffi for programs that call it, or NONE; that Python's if empty")
 
 # The runtime is C, and a function cannot enable a language.
 if(NOT CMAKE_C_COMPILER_LOADED)

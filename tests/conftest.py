@@ -63,14 +63,20 @@ def _cuda_where_marked(request):
 
 @pytest.fixture(scope="session")
 def user_python(tmp_path_factory):
-    """The Python of an author's user: the newest tvm-ffi and NumPy, and no TVM."""
-    return make_venv(tmp_path_factory.mktemp("user") / "venv", "apache-tvm-ffi", "numpy")
+    """The Python of an author's user: the newest NumPy, and nothing of TVM's."""
+    return make_venv(tmp_path_factory.mktemp("user") / "venv", "numpy")
 
 
 @pytest.fixture(scope="session")
-def install(user_python, tmp_path_factory):
+def ffi_python(tmp_path_factory):
+    """The same with the newest tvm-ffi."""
+    return make_venv(tmp_path_factory.mktemp("ffi") / "venv", "apache-tvm-ffi", "numpy")
+
+
+@pytest.fixture(scope="session")
+def install(user_python, ffi_python, tmp_path_factory):
     """Gives a new `Site` with the wheels in it."""
-    return lambda *wheels: Site(user_python, tmp_path_factory.mktemp("site")).install(*wheels)
+    return lambda *wheels: Site(user_python, tmp_path_factory.mktemp("site"), ffi_python).install(*wheels)
 
 
 @pytest.fixture(scope="session")

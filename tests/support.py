@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
-FRAMEWORKS = "apache-tvm-ffi pytest jax jax-tvm-ffi onnx onnxscript onnxruntime transformers expecttest"
+FRAMEWORKS = "pytest jax jax-tvm-ffi onnx onnxscript onnxruntime transformers expecttest"
 SOURCE_COMPILERS = {b"__kernel void": "devices/opencl_source.py", b"@compute": "webgpu/wgsl.py"}
 
 ADD = """
@@ -33,7 +33,6 @@ build-backend = "tvm_buildhook.build"
 [project]
 name = "{package}"
 version = "1.0"
-dependencies = ["apache-tvm-ffi>=0.1.5"]
 """
 
 
@@ -167,10 +166,11 @@ class Project:
 
 @dataclass
 class Site:
-    """Wheels, unpacked for a Python that has only tvm-ffi and NumPy."""
+    """Wheels, unpacked for a Python that has only NumPy. Code that imports tvm-ffi gets `ffi_python`."""
 
     python: Path
     folder: Path
+    ffi_python: Path | None = None
 
     def install(self, *wheels):
         for wheel in wheels:
@@ -193,6 +193,7 @@ class Site:
         script = self.folder / "_script.py"
         script.write_text(textwrap.dedent(code), encoding="utf-8")
         options.setdefault("cwd", self.folder)
+        python = python or ("import tvm_ffi" in code and self.ffi_python)
         return run(*launcher, python or self.python, "-X", "faulthandler", script, env=env, **options)
 
 

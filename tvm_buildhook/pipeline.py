@@ -17,6 +17,8 @@ from .config.modules import ModuleConfig
 from .config.settings import Settings
 from .emit.carried import make_bundles
 from .link import Toolchain, find_toolchain
+from .link.plan import Kind
+from .package.c_library import c_library_path, for_c, write_c_files
 from .package.library import compile_runtime, link_library
 from .package.python_module import library_path, render_python_files
 from .package.summary import summarize
@@ -68,12 +70,12 @@ def compile_contents(
 
 
 def build_modules(
-    root: Path, modules: Sequence[ModuleConfig], settings: Settings, folder: Path
+    root: Path, modules: Sequence[ModuleConfig], settings: Settings, folder: Path, kind: Kind = "module"
 ) -> list[BuiltModule]:
     """Build a project's modules into `folder`, which should be a scratch one: a failure leaves it partial."""
     started, progress = time.monotonic(), Progress()
     built = with_steady_files(
-        lambda: build_requests(_make_requests(root, modules, settings), settings, folder, progress)
+        lambda: build_requests(_make_requests(root, modules, settings), settings, folder, progress, kind)
     )
     check_names(settings.only, modules, built)
     for module in built:
@@ -84,8 +86,9 @@ def build_modules(
 
 
 def build_requests(
-    requests: Sequence[Request], settings: Settings, folder: Path, progress: Progress
+    requests: Sequence[Request], settings: Settings, folder: Path, progress: Progress, kind: Kind = "module"
 ) -> list[BuiltModule]:
+    requests = requests if kind == "module" else for_c(requests, kind)
     toolchain, cache = find_toolchain(settings.platform), settings.cache
     with ThreadPoolExecutor(1) as background:  # the runtime compiles while TVM loads
         runtimes = background.map(lambda request: compile_runtime(request, toolchain, cache), requests)
@@ -96,7 +99,7 @@ def build_requests(
     for contents, runtime in zip(all_contents, runtimes, strict=True):
         try:
             progress.status(f"linking {contents.request.module.name}")
-            built.append(link_module(contents, runtime, toolchain, settings, folder))
+            built.append(link_module(contents, runtime, toolchain, settings, folder, kind))
         finally:
             progress.clear()
     if any(contents.compiled.has_grown_cache for contents in all_contents):
@@ -105,11 +108,26 @@ def build_requests(
 
 
 def link_module(
-    contents: Contents, runtime: bytes, toolchain: Toolchain, settings: Settings, folder: Path
+    contents: Contents,
+    runtime: bytes,
+    toolchain: Toolchain,
+    settings: Settings,
+    folder: Path,
+    kind: Kind = "module",
 ) -> BuiltModule:
-    library = library_path(contents.request.module.name, settings.platform)
-    link_library(contents, runtime, toolchain, settings.cache, settings.jobs, folder / library)
-    files = {path: write_text(folder / path, text) for path, text in render_python_files(contents).items()}
+    request = contents.request
+    library = (
+        library_path(request.module.name, settings.platform)
+        if kind == "module"
+        else c_library_path(request, kind)
+    )
+    link_library(contents, runtime, toolchain, settings.cache, settings.jobs, folder / library, kind)
+    if kind == "module":
+        files = {
+            path: write_text(folder / path, text) for path, text in render_python_files(contents).items()
+        }
+    else:
+        files = {path: folder / path for path in write_c_files(contents, kind, folder)}
     return BuiltModule(contents, folder / library, {**files, library: folder / library})
 
 

@@ -78,7 +78,7 @@ def _bring_up_to_date(name: str, folder: Path) -> None:
 
 class _ModuleFinder:
     def __init__(self, modules: dict[str, str]) -> None:
-        self._modules = modules  # each generated module, and its support module
+        self._modules = modules  # each generated module, and its support package
         self._loaded: dict[str, int] = {}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -93,7 +93,9 @@ class _ModuleFinder:
                 raise OSError  # then no bytecode is used, which could miss a quick rebuild
 
         folder = Path(__file__).parent
-        file = folder / "modules" / f"{name.replace('.', '/')}.py"
+        file = (
+            folder / "modules" / f"{name.replace('.', '/')}{'' if name in self._modules else '/__init__'}.py"
+        )
         if name in self._modules:
             _bring_up_to_date(name, folder)
             stamp = file.stat().st_mtime_ns

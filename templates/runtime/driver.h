@@ -10,15 +10,25 @@
 #define TBH_DRIVER_H_
 
 #include <tvm/ffi/c_api.h>
-#include <tvm/ffi/extra/c_env_api.h>
 
 #include "core/blob.h"
 #include "os/os.h"
 
-#define TBH_DRIVER_ABI 3
+#define TBH_MESSAGE_SIZE 8192
+
+typedef struct {
+  char kind[64];
+  char message[TBH_MESSAGE_SIZE];
+} TbhError;
 
 /* Raises a Python-style error of that kind ("RuntimeError", "MemoryError"), printf style. Gives -1. */
 TBH_INTERNAL int tbh_raise(const char* kind, const char* format, ...);
+/* Moves the error of a failure out of this thread. With NULL it is dropped. */
+TBH_INTERNAL void tbh_take_error(TbhError* error);
+/* The stream that this thread's work on a device goes to, or NULL for the default one. */
+TBH_INTERNAL void* tbh_stream(DLDevice device);
+/* Takes a dtype, or its name. */
+TBH_INTERNAL int tbh_read_dtype(const TVMFFIAny* value, DLDataType* dtype);
 
 /* One argument of a device function, already in its own type and at the start of the union. */
 typedef union {

@@ -14,6 +14,8 @@
 #define TBH_PASTE_(prefix, name) prefix##name
 #define TBH_PASTE(prefix, name) TBH_PASTE_(prefix, name)
 #define TBH_NAME(name) TBH_PASTE(TBH_PREFIX, name)
+/* A function of api/. The generated tables export it as <module>_<name>, and the module's header declares it so. */
+#define TBH_API(name) TBH_NAME(tbh_api_##name)
 
 #ifdef _WIN32
 #define TBH_HIDDEN
@@ -190,6 +192,7 @@ typedef struct {
 
 #define tbh_module TBH_NAME(tbh_module_table)
 #define tbh_dispatch TBH_NAME(tbh_dispatch_call)
+#define tbh_make_results TBH_NAME(tbh_make_results_call)
 #define tbh_run_model TBH_NAME(tbh_run_model_call)
 #define tbh_control TBH_NAME(tbh_control_call)
 
@@ -198,10 +201,13 @@ extern TBH_HIDDEN const TbhModule tbh_module;
 /* Checks the arguments, runs the variant that fits them, and returns the outputs that were left out. */
 TBH_HIDDEN int tbh_dispatch(const TbhEntry* entry, const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result);
 
+/* The same for C, with an argument for each parameter. Each result goes to the next of `places`, unless that is NULL. */
+TBH_HIDDEN int tbh_make_results(const TbhEntry* entry, bool runs, const TVMFFIAny* args, void** const* places);
+
 /* Its `self` is the dispatcher's call. It puts each output that it makes in `result[parameter]`. */
 TBH_HIDDEN TBH_PACKED(tbh_run_model);
 
-/* The function named "runtime": its first argument names a request. control.c lists them. */
+/* The function named "runtime": its first argument names a request. interfaces/requests.c lists them. */
 TBH_HIDDEN TBH_PACKED(tbh_control);
 
 #endif

@@ -18,7 +18,11 @@
 #endif
 #include "drivers/cpu/levels.c"
 #include "core/blob.c"
+#include "core/objects.c"
+#include "core/ffi.c"
 #include "core/errors.c"
+#include "core/streams.c"
+#include "core/names.c"
 #include "core/extents.c"
 #include "core/matching.c"
 #include "core/layout.c"
@@ -39,8 +43,7 @@
 #include "embedded/kernels.c"
 #include "embedded/weights.c"
 #include "embedded/models.c"
-#include "embedded/reordering.c"
-#include "embedded/requests.c"
+#include "embedded/services.c"
 #else
 #include "tvm/adapter.c"
 #endif
@@ -51,8 +54,13 @@
 #include "core/views.c"
 #include "core/results.c"
 #include "core/dispatch.c"
-#include "core/control.c"
+
+#include "interfaces/c.c"
+#include "interfaces/requests.c"
+#include "interfaces/tvm_ffi.c"
 #ifdef TBH_SYSTEM_LIB
-#include "core/system_lib.c"
+#include "interfaces/system_lib.c"
+#else
+#include "interfaces/python/binding.c"
 #endif
 /* clang-format on */

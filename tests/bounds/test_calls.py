@@ -24,7 +24,7 @@ def project(tmp_path_factory):
 def site(project, install):
     site = install(project.wheel())
     assert "segfault" not in project.last.stderr  # as topi's `take` would say
-    site.python = make_venv(project.root / "venv", "apache-tvm-ffi", "numpy", "ml_dtypes")
+    site.python = make_venv(project.root / "venv", "numpy", "ml_dtypes")
     return site
 
 

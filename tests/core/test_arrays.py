@@ -110,7 +110,7 @@ def test_an_array_that_means_more_than_its_buffer(calls):
             with raises(TypeError, "has a mask or nulls"):
                 ops.runtime.to_device(array, "cpu")
         with raises(TypeError, "has a mask"):
-            ops._tbh_entry_0.scalar(0, np.ma.masked)
+            ops.scale(plain, np.ma.masked, 0)
         assert np.array_equal(ops.add(plain, nulls.fill_null(1)), [2] * 4)
         swapped = plain.astype(">f4")
         assert np.array_equal(ops.add(swapped, swapped), [2] * 4)
@@ -231,7 +231,7 @@ def test_an_error_in_a_task_frees_the_workspaces(calls):
         a, out = np.ones(1 << 18, "float32"), np.zeros(1 << 18, "float32")
         a[3] = -1
         for count in range(202):  # a leak would be 200 MiB
-            if count == 2:  # tvm-ffi's first error loads debug information
+            if count == 2:
                 before = resource.getrusage(resource.RUSAGE_SELF)
             with raises(Exception, "checked()", "a negative number"):
                 ops.checked(a, out)

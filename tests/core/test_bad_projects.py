@@ -91,10 +91,6 @@ def test_through_the_backend(tmp_path):
     pyproject = PYPROJECT.format(package="demo")
     project.write({"pyproject.toml": pyproject})
     assert "no module is declared" in project.error()
-    project.write(
-        {"pyproject.toml": pyproject.partition("dependencies")[0] + module_table("demo.ops", **GOOD)}
-    )
-    assert 'dependencies = ["apache-tvm-ffi>=0.1.5"]' in project.error()
 
 
 def test_a_generated_module_never_replaces_the_authors(tmp_path):

@@ -29,7 +29,7 @@ def with_gpus(*capabilities, wheel="site", package="gpukernels", runs_kernels=Fa
             from tvm_buildhook.emulator import installed
 
             site, file = request.getfixturevalue(wheel), inspect.getfile(body)
-            program = f"import runpy; runpy.run_path({file!r})[{body.__name__!r}].in_child()"
+            program = f"import tvm_ffi, runpy; runpy.run_path({file!r})[{body.__name__!r}].in_child()"
             with installed([f"sm_{capability}" for capability in capabilities]) as variables:
                 assert (
                     site.run(program, env={"PYTHONPATH": Path(__file__).parents[1], **variables}).stderr == ""

@@ -1,6 +1,7 @@
 """The runtime's calls to the driver, as the emulated one sees them."""
 
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -172,7 +173,7 @@ def test_dynamic_shared_memory(gpu):
 @with_gpus(80)
 def test_a_failed_call_gives_the_l2_cache_back(gpu):
     """Host code returns at its first error, and so never says to stop persisting."""
-    persist = gpu.ops.runtime._control("builtin", 2, "tvm_buildhook.cuda_persist")
+    persist = functools.partial(gpu.ops.runtime._request, "builtin", 2, "tvm_buildhook.cuda_persist")
     x, too_large = gpu.empty(256), gpu.empty(200, 256)
     gpu.write("persisting_bytes", 7)
     for failing, words in [
@@ -180,7 +181,7 @@ def test_a_failed_call_gives_the_l2_cache_back(gpu):
         ("cuModuleGetFunction", "cannot load reverse_kernel"),
         ("", "dynamic shared memory"),
     ]:
-        persist(ctypes.c_void_p(address(x)), 1024, 0.5)
+        persist((4, address(x)), 1024, 0.5)
         assert gpu.read("persisting_bytes") == 1024
         with gpu.failing(failing, rig.ILLEGAL_ADDRESS), raises(RuntimeError, words):
             gpu.ops.reverse(too_large, too_large)
@@ -481,8 +482,10 @@ def test_cupys_current_stream_is_followed(gpu):
 
 @with_gpus(80)
 def test_a_call_from_xla_leaves_no_stream_set(gpu):
-    (entry,) = (each for each in vars(gpu.ops).values() if getattr(each, "name", None) == "add")
-    for_xla, x = entry.library.devices.control("reordered", entry.function, 0, 1, 2), gpu.empty(8)
+    import tvm_ffi
+
+    library = tvm_ffi.load_module(gpu.ops.__file__.replace(".py", ".kernels.so"))
+    for_xla, x = library.runtime("reordered", "add", 0, 1, 2), gpu.empty(8)
     with gpu.stream() as stream:  # which jax-tvm-ffi sets, and does not put back
         assert gpu.launch(for_xla, x, x, x)["stream"] == stream
         assert gpu.launch(gpu.ops.add, x, x, x)["stream"] == 0

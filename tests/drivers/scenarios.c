@@ -52,6 +52,12 @@ TBH_INTERNAL int tbh_raise(const char* kind, const char* format, ...) {
   return -1;
 }
 
+static _Thread_local void* chosen_stream;
+
+TBH_INTERNAL void tbh_take_error(TbhError* error) { (void)error; }
+TBH_INTERNAL void* tbh_stream(DLDevice device) { return (void)device, chosen_stream; }
+TBH_INTERNAL int tbh_read_dtype(const TVMFFIAny* value, DLDataType* dtype) { return *dtype = value->v_dtype, 0; }
+
 static void load_increment(const char* path) {
   static uint8_t code[1 << 16];
   FILE* file = fopen(path, "rb");
@@ -195,7 +201,7 @@ static CUstream new_stream(bool is_blocking) {
   return stream;
 }
 
-static void use_stream(CUstream stream) { OK(TVMFFIEnvSetStream(kDLCUDA, 0, stream, NULL)); }
+static void use_stream(CUstream stream) { chosen_stream = stream; }
 
 static void* written_result(void) {
   void* data;

@@ -14,7 +14,7 @@ from tvm_buildhook.backends.cuda.toolkit import DEFAULT_VERSION, Toolkit
 from tvm_buildhook.backends.vulkan.abi import Shader
 from tvm_buildhook.emulator import installed
 from tvm_buildhook.util import resources
-from tvm_buildhook.util.resources import package_folder, runtime_include_dirs
+from tvm_buildhook.util.resources import runtime_include_dirs
 
 HERE = Path(__file__).parent
 OPENCL = b"""
@@ -35,7 +35,7 @@ def string(data):
 
 @pytest.fixture(scope="module", params=["address,undefined", "thread"])
 def scenarios(request, tmp_path_factory):
-    folder, ffi = tmp_path_factory.mktemp("drivers"), package_folder("tvm_ffi") / "lib"
+    folder = tmp_path_factory.mktemp("drivers")
     sanitize = (f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g")
     cc = (
         "cc",
@@ -50,7 +50,7 @@ def scenarios(request, tmp_path_factory):
     run(*cc, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", emulator, "-lm")
     run(
         *(*cc, HERE / "scenarios.c", emulator, "-o", folder / "scenarios"),
-        *(f"-L{ffi}", f"-Wl,-rpath,{ffi}:{folder}", "-ltvm_ffi", "-pthread", "-ldl"),
+        *(f"-Wl,-rpath,{folder}", "-pthread", "-ldl"),
     )
 
     def run_scenario(driver, *arguments):

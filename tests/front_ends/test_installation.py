@@ -1,4 +1,4 @@
-"""The tool as users get it: installed elsewhere, on each Python, for each tvm-ffi that we allow."""
+"""The tool as users get it: installed elsewhere, on each Python."""
 
 import re
 import shutil
@@ -44,9 +44,8 @@ def test_the_example(example):
     assert not list(folder.glob("venv/lib/*/site-packages/tvm"))
 
 
-def test_the_example_on_the_oldest_tvm_ffi_and_python(example, tmp_path):
-    oldest = versions.RUNTIME_REQUIREMENT.replace(">=", "==")
-    python = make_venv(tmp_path, oldest, "numpy<2", *example[1].glob("dist/*"), python=python_of("3.10"))
+def test_the_example_on_the_oldest_numpy_and_python(example, tmp_path):
+    python = make_venv(tmp_path, "numpy<2", *example[1].glob("dist/*"), python=python_of("3.10"))
     assert passed(run(python, "-m", "example_kernels").stdout) >= EVERYTHING
     read_only = """
         import numpy as np

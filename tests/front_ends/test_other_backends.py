@@ -99,9 +99,8 @@ def test_a_wheel_with_native_code_keeps_its_tag(tmp_path):
         ("hatchlign.build", PYPROJECT, 'cannot load "hatchlign.build"'),
         ("hatchling", PYPROJECT, '"hatchling" has no build_wheel()'),
         ("tvm_buildhook.build", PYPROJECT, "must name another backend"),
-        ("hatchling.build", PYPROJECT.replace("apache-tvm-ffi>=0.1.5", "numpy"), "needs tvm-ffi"),
     ],
-    ids=["absent", "no backend", "ourselves", "no tvm-ffi"],
+    ids=["absent", "no backend", "ourselves"],
 )
 def test_faults(tmp_path, backend, head, words):
     assert words in make(tmp_path, backend, head=head).error()

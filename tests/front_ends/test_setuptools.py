@@ -17,7 +17,7 @@ from setuptools import Extension, setup
 from tvm_buildhook import TVMModule
 
 module = TVMModule("demo.ops", sources=["kernels/add.py"], cpu={{"levels": ["x86-64"]}})
-setup(name="demo", version="1.0", install_requires=["apache-tvm-ffi"], tvm_modules=[module], {more})
+setup(name="demo", version="1.0", tvm_modules=[module], {more})
 """
 TABLE = module_table("demo.ops", sources=["kernels/add.py"], cpu={"levels": ["x86-64"]})
 OURS = PYPROJECT.format(package="demo") + TABLE

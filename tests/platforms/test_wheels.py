@@ -20,6 +20,8 @@ from tvm_buildhook.util.resources import folder, package_folder
 
 KERNELS = ("level", "halves", "mathematics", "gather", "large_frame", "own_c", "twice")
 LINUX_TAGS = [f"manylinux_2_{glibc}_{arch}" for glibc in (17, 28) for arch in ("x86_64", "aarch64")]
+MUSL_TAGS = ["musllinux_1_2_x86_64", "musllinux_1_2_aarch64"]
+WINDOWS_TAGS = ["win_amd64", "win_arm64"]
 MAC_TAGS = ["macosx_11_0_arm64", "macosx_10_15_x86_64"]
 
 
@@ -147,7 +149,7 @@ def test_windows_wheel_runs(library_for, wine, tmp_path):
     assert level == best_level_here()
 
 
-@pytest.mark.parametrize("tag", [*LINUX_TAGS, "win_amd64", *MAC_TAGS])
+@pytest.mark.parametrize("tag", [*LINUX_TAGS, *MUSL_TAGS, *WINDOWS_TAGS, *MAC_TAGS])
 def test_tag_and_exports(wheel_for, library_for, exports_of, tag):
     assert wheel_for(tag).name == f"portable-1.0-py3-none-{tag}.whl"
     exports = exports_of(library_for(tag))
@@ -171,9 +173,10 @@ def test_auditwheel_agrees(wheel_for, library_for, tag):
     assert not re.search(r"libtvm_ffi|TEXTREL|\.symtab|\.debug_", headers)
 
 
-def test_dll_needs_only_windows_and_tvm_ffi(library_for):
-    listing = run("llvm-readobj", "--coff-imports", library_for("win_amd64")).stdout
-    assert set(re.findall(r"Name: (\S+)", listing)) == {"tvm_ffi.dll", "ucrtbase.dll", "kernel32.dll"}
+@pytest.mark.parametrize("tag", WINDOWS_TAGS)
+def test_dll_needs_only_windows(library_for, tag):
+    listing = run("llvm-readobj", "--coff-imports", library_for(tag)).stdout
+    assert set(re.findall(r"Name: (\S+)", listing)) == {"ucrtbase.dll", "kernel32.dll"}
 
 
 @pytest.mark.parametrize("tag", MAC_TAGS)
@@ -185,11 +188,9 @@ def test_macos_headers(library_for, tag):
     assert re.findall(r"LC_LOAD_DYLIB\n.*\n +name (\S+)", headers) == ["/usr/lib/libSystem.B.dylib"]
 
 
-def test_macos_imports_are_in_the_real_tvm_ffi(library_for, exports_of, tmp_path):
+def test_macos_imports_come_from_the_system(library_for):
     binds = run("llvm-objdump", "--macho", "--bind", "--lazy-bind", library_for(MAC_TAGS[0])).stdout
-    wanted = set(re.findall(r"flat-namespace +_(\S+)", binds))
-    assert "TVMFFIErrorSetRaised" in wanted
-    assert wanted <= exports_of(download_ffi(MAC_TAGS[0], tmp_path))
+    assert "libSystem" in binds and "flat-namespace" not in binds
 
 
 def test_apple_silicon_signature_covers_the_file(library_for):

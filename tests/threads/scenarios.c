@@ -1,11 +1,17 @@
-/* Drives the thread pool, against the real libtvm_ffi. `scenarios NAME` exits with 0 if NAME holds. */
+/* Drives the thread pool. `scenarios NAME` exits with 0 if NAME holds. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <sys/wait.h>
 #include <time.h>
 
 #include "os/posix.c"
+#include "core/blob.c"
+#include "core/objects.c"
+#include "core/ffi.c"
+#include "core/errors.c"
 #include "drivers/cpu/threads.c"
+
+static ThreadState* thread_state(void) { return own_thread_state(); }
 
 #define CHECK(condition)                                             \
   do {                                                               \
@@ -122,20 +128,15 @@ static void nested(void) {
 }
 
 static void expect_error(const char* message) {
-  TVMFFIObjectHandle error = NULL;
-  TVMFFIErrorMoveFromRaised(&error);
-  CHECK(!error == !message);
-  if (!error) return;
-  TVMFFIErrorCell* cell = (TVMFFIErrorCell*)((char*)error + sizeof(TVMFFIObject));
-  CHECK(cell->message.size == strlen(message) && !memcmp(cell->message.data, message, cell->message.size));
-  TVMFFIObjectDecRef(error);
+  CHECK(thread_state()->is_raised == !!message);
+  if (message) CHECK(strcmp(take_error()->message, message) == 0);
 }
 
 /* The task whose id is in the closure fails while the others wait for it. They fail in turn. */
 static int fail(int id, TbhParallelEnv* env, void* closure) {
   bool first = id == *(int*)closure % env->num_task;
   if (!first) CHECK(tbh_parallel_barrier(id, env) == -1 && tbh_parallel_barrier(id, env) == -1);
-  TVMFFIErrorSetRaisedFromCStr("ValueError", first ? "the cause" : "a consequence");
+  tbh_raise("ValueError", first ? "the cause" : "a consequence");
   return first ? -2 : -1;
 }
 
@@ -269,7 +270,7 @@ static int hold_up(int id, TbhParallelEnv* env, void* closure) {
 static int fail_late(int id, TbhParallelEnv* env, void* closure) {
   (void)closure;
   if (id != env->num_task - 2) return 0;
-  TVMFFIErrorSetRaisedFromCStr("ValueError", "the cause");
+  tbh_raise("ValueError", "the cause");
   return -2;
 }
 

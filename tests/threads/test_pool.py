@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tvm_buildhook.util.resources import package_folder, runtime_include_dirs
+from tvm_buildhook.util.resources import runtime_include_dirs
 
 RACES = [
     "launches",
@@ -24,12 +24,11 @@ OTHERS = ["forks", "fork_in_launch", "no_threads", "few_threads", "large_stacks"
 
 
 def compile_scenarios(folder, *flags):
-    ffi = package_folder("tvm_ffi") / "lib"
     command = [
-        *("cc", "-std=c11", "-g", "-Wall", "-Wextra", "-Werror", *flags),
+        *("cc", "-std=c11", "-g", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function", *flags),
         *(f"-I{path}" for path in runtime_include_dirs()),
         *(Path(__file__).with_name("scenarios.c"), "-o", folder / "scenarios"),
-        *(f"-L{ffi}", f"-Wl,-rpath,{ffi}", "-ltvm_ffi", "-pthread", "-ldl"),
+        *("-pthread", "-ldl"),
     ]
     subprocess.run(command, check=True)
     return folder / "scenarios"

@@ -34,11 +34,11 @@ class Runtime:
     source: str = "runtime.c"  # in templates/runtime
     checks_arguments: bool = True  # so that TVM's own checks can be dropped
     has_drivers: bool = False  # and with them tensors of its own, so that it can return results
-    headers: tuple[str, ...] = ()  # in templates/runtime; a module's C header holds them whole
-    error_reader: str = "TVMFFIErrorMoveFromRaised"  # how a C caller gets an error
+    headers: tuple[str, ...] = ("api/errors.h", "api/host.h")  # in templates/runtime, for a module's C header
+    system_lib_headers: tuple[str, ...] = ("api/system_lib.h",)
 
 
-EMBEDDED = Runtime("embedded", has_drivers=True, headers=("embedded/results.h",))
+EMBEDDED = Runtime("embedded", has_drivers=True, headers=(*Runtime.headers, "api/embedded.h"))
 TVM = Runtime("tvm")
 
 
@@ -167,8 +167,8 @@ class Backend:
         """
         return not has_intrinsics or all(tuned_for.get(k) == target.attrs.get(k) for k in ("mcpu", "arch"))
 
-    def ffi_prefix(self, platform: Platform) -> str:
-        """Give the prefix of tvm-ffi's C functions, where a runtime stands in for them."""
+    def runtime_prefix(self, platform: Platform) -> str:
+        """Give the prefix of the runtime's functions that raise errors, if it is not the module's own."""
         return ""
 
     def lowering_target(self, target: Target) -> Target:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..util.errors import BuildError, unknown
 from ..util.platforms import Platform
 from .base import ProcessorBackend
-from .hexagon import FFI_PREFIX
+from .hexagon import RUNTIME_PREFIX
 
 if TYPE_CHECKING:
     from tvm import IRModule
@@ -160,8 +160,8 @@ class CpuBackend(ProcessorBackend):
             return False
         return _vector_features(Target(dict(tuned_for))) <= _vector_features(target)
 
-    def ffi_prefix(self, platform: Platform) -> str:
-        return FFI_PREFIX if platform.is_dsp else ""
+    def runtime_prefix(self, platform: Platform) -> str:
+        return RUNTIME_PREFIX if platform.is_dsp else ""
 
 
 def _vector_features(target: Target) -> set[str]:

@@ -156,7 +156,7 @@ def _emit(task: Task, request: Request, generated: _Generated) -> Code:
     provided = (*backend.builtins, *(SORTS if request.runtime.has_drivers and not is_carried else ()))
     return Code(
         host_object=host_object.emit(
-            ir, dict(host.attrs), names, prefix, backend.ffi_prefix(request.platform)
+            ir, dict(host.attrs), names, prefix, backend.runtime_prefix(request.platform)
         ),
         host_digest=hashlib.sha256(host_object.without_metadata(ir).encode()).hexdigest(),
         payload=device.payload if device else None,

@@ -24,6 +24,11 @@ _FLOAT16_HELPERS = ("__extendhfsf2", "__truncsfhf2")
 _FLOAT16_DEFINITIONS = re.compile(rf"^define [^\n]*@(?:{'|'.join(_FLOAT16_HELPERS)})\(.*?^}}\n", re.M | re.S)
 _USES_FLOAT16 = re.compile(r"^(?:define| ).*\bhalf\b", re.MULTILINE)
 _QUOTIENT = re.compile(r"^  %([\w.]+) = (u(?:div|rem) (?:exact )?(i\d+) [^,]+, %.*)$", re.MULTILINE)
+_RAISING = {
+    "TVMFFIErrorSetRaisedFromCStr": "tbh_raise_text",
+    "TVMFFIErrorSetRaisedFromCStrParts": "tbh_raise_parts",
+    RAISE: RAISE,
+}
 
 
 def clean(ir: str, entry: str) -> str:
@@ -52,10 +57,12 @@ def _target_machine(triple: str, cpu: str, features: str) -> Any:
     )
 
 
-def emit(ir: str, target: dict[str, Any], names: dict[str, str], prefix: str, ffi_prefix: str = "") -> bytes:
+def emit(
+    ir: str, target: dict[str, Any], names: dict[str, str], prefix: str, runtime_prefix: str = ""
+) -> bytes:
     """Compile cleaned IR. `names` renames the entry and the context, and the slots get `prefix`.
 
-    `ffi_prefix` goes before the names of the functions of tvm-ffi that it calls.
+    So do the functions that raise errors, unless there is a `runtime_prefix`.
     """
     module = llvm.parse_assembly(ir)
     for variable in module.global_variables:
@@ -65,10 +72,8 @@ def emit(ir: str, target: dict[str, Any], names: dict[str, str], prefix: str, ff
             variable.name = f"{prefix}tbh_slot_{variable.name[2:]}"
     for function in module.functions:
         if function.is_declaration:
-            if function.name.startswith("TVMFFI"):
-                function.name = ffi_prefix + function.name
-            elif function.name == RAISE:
-                function.name = (ffi_prefix or prefix) + RAISE
+            if function.name in _RAISING:
+                function.name = (runtime_prefix or prefix) + _RAISING[function.name]
             continue
         function.storage_class = "default"
         if function.name in names:

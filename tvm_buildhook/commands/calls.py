@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
-import importlib.util
 import statistics
 import sys
 import time
@@ -20,13 +20,27 @@ from . import replay
 _SECONDS_A_BATCH = 0.01  # of calls between two readings of the clock
 
 
+class _Operand(ctypes.Structure):
+    """An argument of a model's unit, as a TVMFFIAny: a pointer to a DLTensor, an integer or a float."""
+
+    _fields_ = (("type_index", ctypes.c_int32), ("value", ctypes.c_int64))
+
+    def shape_or_value(self) -> Any:
+        if self.type_index == 3:
+            return ctypes.c_double.from_buffer(self, 8).value
+        if self.type_index not in (7, 70):
+            return self.value
+        tensor = self.value + (24 if self.type_index == 70 else 0)  # past an object's header
+        rank, shape = ctypes.c_int32.from_address(tensor + 16), ctypes.c_void_p.from_address(tensor + 24)
+        return tuple((ctypes.c_int64 * rank.value).from_address(shape.value or 0))
+
+
+_OBSERVER = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.POINTER(_Operand), ctypes.c_int32)
+
+
 @functools.cache
 def _load(file: Path) -> Any:
     """Import a generated module without its package, and apart from any other of its name."""
-    if "tvm_ffi" not in sys.modules:  # which would import PyTorch
-        sys.modules["torch"] = None  # type: ignore[assignment]
-        importlib.import_module("tvm_ffi")
-        del sys.modules["torch"]
     package = ModuleType(f"_built_{len(sys.modules)}")
     package.__path__, sys.modules[package.__name__] = [str(file.parent)], package
     return importlib.import_module(f"{package.__name__}.{file.stem}")
@@ -48,39 +62,43 @@ class Call:
         return replay.run(_load(self.file), self.name, self.arguments, written, self.device)
 
     def _prepare(self, names: Sequence[str]) -> tuple[list[Callable[[], object]], Callable[[], object], Any]:
-        """Give what calls each of those entries, what waits for the device, and the control function."""
+        """Give what calls each of those entries, what waits for the device, and the function for requests."""
         module = _load(self.file)
         values = [replay.on_device(module, value, self.device) for value in self.arguments.values()]
         calls = [functools.partial(getattr(module, name), *values) for name in names]
-        control = module.runtime._control
-        wait = functools.partial(control, "synchronize", *module.runtime._device(self.device))
+        request = module.runtime._request
+        wait = functools.partial(request, "synchronize", *module.runtime._device(self.device))
         for call in (*calls, wait):
             call()
-        return list(calls), wait, control
+        return list(calls), wait, request
 
     def _by_step(self, read: Callable[[], Any]) -> Callable[[], list[list[Any]]]:
         """Give what runs a model once. That lists each step's unit, its arguments' shapes or values, and what
         `read` gave before and after it."""
-        (call,), wait, control = self._prepare([self.name])
+        (call,), wait, request = self._prepare([self.name])
 
         def run() -> list[list[Any]]:
-            steps: list[list[Any]] = []
+            steps, errors = list[list[Any]](), list[Exception]()
 
-            def observe(*operands: Any) -> None:
-                if operands:
-                    steps.append(
-                        [operands[-1], [tuple(x.shape) if hasattr(x, "shape") else x for x in operands[:-1]]]
-                    )
-                if self.device != "cpu":
-                    wait()
+            @_OBSERVER  # type: ignore[untyped-decorator]
+            def observe(unit: int, operands: Any, count: int) -> None:
+                if unit >= 0:
+                    steps.append([unit, [operands[at].shape_or_value() for at in range(count)]])
+                try:
+                    if self.device != "cpu":
+                        wait()
+                except Exception as error:  # which cannot pass through C
+                    errors.append(error)
                 steps[-1].append(read())
 
-            control("observe_steps", observe)
+            request("observe_steps", ctypes.cast(observe, ctypes.c_void_p).value)
             try:
                 call()
                 wait()
             finally:
-                control("observe_steps", None)
+                request("observe_steps", 0)
+            if errors:
+                raise errors[0]
             return steps
 
         return run

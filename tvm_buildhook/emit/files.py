@@ -13,10 +13,10 @@ from ..plan.contents import Contents
 from ..plan.request import Request
 from ..util import resources
 from ..util.files import update_text, write_text
-from . import manifest, system_lib, tables, tvm_runtime
+from . import c_api, manifest, system_lib, tables, tvm_runtime
 from .interface import Interface
 
-_FOR_A_WHEEL = Interface()
+PYTHON_BINDING = "tvm_buildhook_bind"  # which every shared library exports
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,7 @@ def library_layout(request: Request, folder: Path) -> LibraryLayout:
     )
 
 
-def write_library_files(
-    contents: Contents, folder: Path, interface: Interface = _FOR_A_WHEEL
-) -> LibraryFiles:
+def write_library_files(contents: Contents, folder: Path, interface: Interface) -> LibraryFiles:
     request = contents.request
     platform, prefix, layout = request.platform, request.symbol_prefix, library_layout(request, folder)
     modules, blob_names, context_names = contents.device_modules, [embed.BLOB_SYMBOL], list[str]()
@@ -93,9 +91,10 @@ def write_library_files(
     if interface.is_system_lib:
         text += system_lib.render_registration(contents, interface)
     functions = [*(entry.name for entry in contents.entries), tables.CONTROL]
+    typed = [function.name for function in c_api.functions(contents, interface, {})]
     write_text(layout.tables, text)
     return LibraryFiles(
         objects=(*objects, *layout.data_objects),
-        exports=tuple(map(interface.loader_symbol, functions)),
+        exports=(*map(interface.loader_symbol, functions), *typed, PYTHON_BINDING),
         data_exports=(manifest.SYMBOL, *blob_names, *context_names),
     )

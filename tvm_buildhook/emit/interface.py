@@ -13,11 +13,16 @@ def _digest(text: str) -> str:
     return hashlib.sha256(ascii(text).encode()).hexdigest()[:8]
 
 
+def c_name_of(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name)
+
+
 @dataclass(frozen=True)
 class Interface:
-    c_name: str = ""  # starts the header's functions; a wheel's library has no header
+    c_name: str = ""  # starts the names of the typed functions
     prefix: str | None = None  # a system-lib's, which may be any text
     identity: str = ""  # tells two system-libs of one prefix apart
+    taken: frozenset[str] = frozenset()  # names that are left to the author's own C
 
     @property
     def is_system_lib(self) -> bool:
@@ -42,9 +47,3 @@ class Interface:
     def loader_symbol(self, function: str) -> str:
         """Name a packed function as TVM does."""
         return f"__tvm_ffi_{self.symbol_prefix}{function}"
-
-    def own_symbol(self, function: str) -> str:
-        """Name it so that a program gets this module's, though it links another with the same kernel."""
-        if self.is_system_lib or not self.c_name:
-            return self.loader_symbol(function)
-        return f"__tvm_buildhook_{len(self.c_name)}{self.c_name}_{function}"

@@ -1,4 +1,4 @@
-"""Writes a module's C: the tables of templates/runtime/module.h, and one exported function for each entry."""
+"""Writes a module's C: the tables of templates/runtime/module.h, and its exported functions."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ..plan.contents import Contents, Place
 from ..plan.entries import Code, Entry, Unit, Variant
 from ..plan.signatures import Signature
 from ..util.names import C_BANNER, c_identifier, c_string
+from . import c_api
 from .interface import Interface
 from .models import model_table
 from .signatures import parameter_table
@@ -117,11 +118,8 @@ class _Tables(Source):
         return name
 
     def function(self, name: str, call: str) -> None:
-        for symbol in dict.fromkeys([self._interface.loader_symbol(name), self._interface.own_symbol(name)]):
-            self.lines.append(
-                f"TBH_EXPORT TBH_PACKED({c_identifier(symbol)}) {{ return (void)self, {call}; }}"
-            )
-        self.lines.append("")
+        symbol = c_identifier(self._interface.loader_symbol(name))
+        self.lines += [f"TBH_EXPORT TBH_PACKED({symbol}) {{ return (void)self, {call}; }}", ""]
 
 
 def render_tables(contents: Contents, blob: Blob, interface: Interface) -> str:
@@ -129,6 +127,11 @@ def render_tables(contents: Contents, blob: Blob, interface: Interface) -> str:
     tables, prefix = _Tables(contents.codes, contents.places, interface, names), interface.symbol_prefix
     entries = [tables.entry(entry, contents.request.runtime == TVM) for entry in contents.entries]
     tables.function(CONTROL, "tbh_control(self, args, num_args, result)")
+    by_name = {entry.name: table for entry, table in zip(contents.entries, entries, strict=True)}
+    headers = c_api.runtime_headers(contents, interface)
+    tables.lines += [f'#include "{name}"' for name, text in headers.items() if c_api.DECLARATION.search(text)]
+    for function in c_api.functions(contents, interface, by_name):
+        tables.lines += [f"TBH_EXPORT {function.head} {{", *(f"  {line}" for line in function.body), "}"]
     constants = [
         row(
             c_string(c.name),

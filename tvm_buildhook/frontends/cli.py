@@ -144,10 +144,11 @@ def _build(options: argparse.Namespace) -> None:
     nearest = next(folder for folder in (output, *output.parents) if folder.is_dir())
     # Nothing reaches the output until every module is whole.
     with tempfile.TemporaryDirectory(dir=nearest, prefix=".tvm-buildhook-") as scratch:
-        built = build_modules(root, modules, settings, Path(scratch))
+        built = build_modules(root, modules, settings, Path(scratch), options.library or "module")
         files = {output / path: file for module in built for path, file in module.files.items()}
         move_generated(files)
-        print(*files, sep="\n")
+        # Of a support package, its folder says enough.
+        print(*dict.fromkeys(path.parent if path.match("_*_support/*") else path for path in files), sep="\n")
 
 
 def _embed(options: argparse.Namespace) -> None:
@@ -251,6 +252,8 @@ def _parser() -> argparse.ArgumentParser:
 
     build = project_command("build", _build, "Build a project's modules without making a wheel.")
     build.add_argument("-o", "--output", metavar="OUT", type=Path, help="default: DIR/build/modules")
+    text = "write a C header and this kind of library, in OUT/include and OUT/lib, in place of Python's files"
+    build.add_argument("--library", choices=("shared", "static"), help=text)
 
     check = trial_command(
         "check", _check, "Compare each kernel and model, on each device found, with a reference."

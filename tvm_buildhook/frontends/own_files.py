@@ -121,9 +121,6 @@ class OtherBackend:
             base = self._build(kind, scratch, metadata)
             with zipfile.ZipFile(base) as wheel:
                 fields = email.message_from_bytes(wheel.read(f"{_dist_info(wheel)}/METADATA"))
-            project.check_dependencies(
-                line for line in fields.get_all("Requires-Dist", []) if "extra" not in line.partition(";")[2]
-            )
             files, libraries = project.wheel_files(
                 fields["Name"], kind == "editable", Path(scratch).absolute()
             )

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from ..config.modules import ModuleConfig
 from ..config.settings import Settings
 from ..util.errors import BuildError
 from ..util.files import expand, relative_name
-from ..util.versions import RUNTIME_REQUIREMENT
+from ..util.names import C_BANNER
 
 
 def move_generated(files: Mapping[Path, Path]) -> None:
     """Move each value to its key, unless that would replace a file of the project's own."""
     from ..package.python_module import BANNER
 
-    for path in (path for path in files if path.suffix in (".py", ".pyi") and path.exists()):
-        if not path.read_bytes().startswith(BANNER.encode()):
+    banners = {".py": BANNER, ".pyi": BANNER, ".h": C_BANNER}
+    for path in (path for path in files if path.suffix in banners and path.exists()):
+        if not path.read_bytes().startswith(banners[path.suffix].encode()):
             raise BuildError(
                 f"{path} was not generated, and would be overwritten: rename it, or build elsewhere"
             )
@@ -36,14 +34,6 @@ class Project:
     root: Path
     modules: tuple[ModuleConfig, ...]
     settings: Settings
-
-    def check_dependencies(self, requirements: Iterable[str]) -> None:
-        names = {canonicalize_name(Requirement(line).name) for line in requirements}
-        if names.isdisjoint({Requirement(RUNTIME_REQUIREMENT).name, "apache-tvm"}):
-            line = f'dependencies = ["{RUNTIME_REQUIREMENT}"] under [project] in pyproject.toml'
-            if (self.root / "setup.py").exists():
-                line += f', or install_requires=["{RUNTIME_REQUIREMENT}"] in setup.py'
-            raise BuildError(f"the generated module needs tvm-ffi: add {line}")
 
     def wheel_files(
         self, name: str, is_editable: bool, scratch: Path

@@ -14,7 +14,6 @@ from ..util import model_files, resources
 from ..util.errors import BuildError
 from ..util.files import replacing
 from ..util.names import is_python_name
-from ..util.versions import RUNTIME_REQUIREMENT
 from .origin import find_origin
 
 _TAKEN = frozenset(["kernels", "numpy", "tests", "tvm", "tvm_buildhook", "tvm_ffi"]) | sys.stdlib_module_names
@@ -66,7 +65,6 @@ def write_project(folder: Path, name: str | None, form: str, model: Path | None 
     values = {
         "@NAME@": name,
         "@PACKAGE@": package,
-        "@FFI@": RUNTIME_REQUIREMENT,
         "@TOOL@": tool,
         "@ENTRY@": entry,
         "@FILE@": file,

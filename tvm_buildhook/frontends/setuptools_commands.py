@@ -72,7 +72,6 @@ def _wheel_command(base: Any, project: Project, folders: BuildFolders, is_editab
 
             dist, settings = self.distribution, project.settings
             has_extensions = dist.has_ext_modules() or dist.has_c_libraries()
-            project.check_dependencies(dist.install_requires or ())
             if has_extensions:
                 _refuse_cross_build(settings)
             with folders.left_alone(), _scratch(self) as (scratch, destination):

@@ -39,7 +39,6 @@ class BuildFolders:
         return [path for name in names for path in (*python_paths(name), library_path(name, platform))]
 
     def _build(self, places: dict[PurePosixPath, Path]) -> None:
-        self._project.check_dependencies(self._dist.install_requires or ())
         with tempfile.TemporaryDirectory(prefix="tvm-buildhook-") as scratch:
             files, _ = self._project.wheel_files(self._dist.get_name(), False, Path(scratch).absolute())
             move_generated({places[path]: file for path, file in files.items()})
@@ -54,9 +53,13 @@ class BuildFolders:
     def fill_sources(self, folder_of: Callable[[str], str]) -> None:
         """`folder_of` gives a package's folder, by its dotted name."""
         if self._is_wanted:
-            self._build(
-                {path: Path(folder_of(".".join(path.parent.parts)), path.name) for path in self.paths}
-            )
+            places = {}
+            for (
+                path
+            ) in self.paths:  # a support package has no folder of its own yet, so it goes by its parent's
+                depth = 2 if path.match("_*_support/*") and path.suffix == ".py" else 1
+                places[path] = Path(folder_of(".".join(path.parts[:-depth])), *path.parts[-depth:])
+            self._build(places)
 
     @reported
     def check_filled(self, folder: str) -> None:

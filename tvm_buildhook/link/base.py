@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..util.platforms import Platform
 from .plan import LinkPlan, Step
+from .symbols import response_file
 
 C_FLAGS = (
     "-std=c11",
@@ -38,12 +39,6 @@ def linker_options(platform: Platform) -> list[str]:
     ]
 
 
-def system_libraries(platform: Platform) -> tuple[str, ...]:
-    if platform.os != "linux":
-        return ()
-    return ("m", "dl") if "android" in platform.triple else ("m", "dl", "pthread")
-
-
 @dataclass(frozen=True)
 class Toolchain:
     """A C compiler and a linker for one platform."""
@@ -58,6 +53,16 @@ class Toolchain:
     def link_steps(self, plan: LinkPlan, objects: Sequence[str], output: str) -> list[Step]:
         """Give the steps that link `objects`. Their other files go beside `output`."""
         raise NotImplementedError
+
+    def archiver(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def archive_step(self, objects: Sequence[str], output: str) -> Step:
+        if self.platform.os == "macos":  # Apple's archiver reads no file of names, and has no option D
+            return Step((*self.archiver(), "rcs", output, *objects), tuple(objects), output)
+        listing = f"{output}.objects"
+        command = (*self.archiver(), "rcsD", output, f"@{listing}")
+        return Step(command, tuple(objects), output, {listing: response_file(objects)})
 
     def support_sources(self) -> tuple[str, ...]:
         """Name the files of templates/runtime that every link needs, each compiled on its own."""

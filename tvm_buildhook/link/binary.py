@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import objfile
 from ..objfile import macho, pe
 from ..util.errors import BuildError
-from ..util.platforms import Platform, Version
+from ..util.platforms import MUSL, Platform, Version
 from .plan import LinkPlan
 from .symbols import ffi_functions
 
@@ -36,8 +36,9 @@ class Needs:
     os: str
     arch: str
     version: Version = (0, 0)  # of glibc or macOS
-    libraries: tuple[str, ...] = ()  # on Linux, those that are not part of glibc
+    libraries: tuple[str, ...] = ()  # on Linux, those that are not part of the C library
     unresolved: tuple[str, ...] = ()  # symbols that nothing is known to define
+    is_for_musl: bool = False
 
 
 def _map(library: Path) -> memoryview:
@@ -46,7 +47,7 @@ def _map(library: Path) -> memoryview:
 
 
 def read_needs(library: Path) -> Needs:
-    """libtvm_ffi's functions may stay undefined, since the process that loads the library has them already.
+    """An author's C may call libtvm_ffi's functions, which then stay undefined until the library is loaded.
 
     Linkers can only allow that for all symbols at once, and so let a kernel's misspelt extern through.
     """
@@ -57,20 +58,27 @@ def read_needs(library: Path) -> Needs:
     versions = [
         _GLIBC_FEATURES.get(name) or _glibc_version(name) for of, name in found.versions if of in _GLIBC
     ]
-    others = tuple(name for name in found.libraries if name not in _GLIBC)
+    musl = [name for name in found.libraries if name == "libc.so" or name.startswith("libc.musl-")]
+    others = tuple(name for name in found.libraries if name not in _GLIBC and name not in musl)
     unresolved = [
         name for name in found.unresolved.difference(ffi_functions()) if not name.startswith(_SANITIZERS)
     ]
-    # Another library need not version its symbols, which hides where one is from.
-    is_known = all(name.startswith("libtvm_ffi.") for name in others)
+    # Another library need not version its symbols, which hides where one is from. Nor does musl.
+    is_known = not musl and all(name.startswith("libtvm_ffi.") for name in others)
     version = max(versions, default=found.oldest_os)
-    return Needs(found.os, found.arch, version, others, tuple(sorted(unresolved)) if is_known else ())
+    return Needs(
+        found.os, found.arch, version, others, tuple(sorted(unresolved)) if is_known else (), bool(musl)
+    )
 
 
 def require_platform(needs: Needs, platform: Platform, name: str) -> None:
-    if (needs.os, needs.arch) != (platform.os, platform.arch):
+    has_other_libc = needs.is_for_musl != (platform.system == MUSL) and (
+        needs.is_for_musl or needs.version > (0, 0)
+    )
+    if (needs.os, needs.arch) != (platform.os, platform.arch) or has_other_libc:
         raise BuildError(
-            f"{name} was linked for {needs.os} on {needs.arch}, but the platform is"
+            f"{name} was linked for {'musl' if needs.is_for_musl else needs.os} on {needs.arch},"
+            " but the platform is"
             f" {platform.tag or platform.triple}: check CC, CFLAGS and LDFLAGS"
         )
 

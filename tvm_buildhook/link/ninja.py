@@ -19,7 +19,7 @@ from ..util.errors import BuildError
 from ..util.files import replacing
 from .base import Toolchain
 from .binary import check_library
-from .plan import CSource, LinkPlan, Step
+from .plan import IMPORT_LIBRARY, CSource, LinkPlan, Step
 
 _SCRATCH = "steps"
 _PLAIN = re.compile(r"[\w./+-]+", re.ASCII)
@@ -64,9 +64,18 @@ def link(plan: LinkPlan, toolchain: Toolchain, folder: Path, jobs: int) -> None:
     library = f"{_SCRATCH}/lib/{name}"
     (folder / library).parent.mkdir()
 
-    _write([*compiles, *toolchain.link_steps(plan, objects, library)], folder)
+    is_static = plan.kind == "static"
+    steps = (
+        [toolchain.archive_step(objects, library)]
+        if is_static
+        else toolchain.link_steps(plan, objects, library)
+    )
+    _write([*compiles, *steps], folder)
     _run(folder, jobs, toolchain.environment(folder / _SCRATCH), f"link {plan.output.name}")
-    check_library(folder / library, plan, toolchain.platform)
+    if not is_static:
+        check_library(folder / library, plan, toolchain.platform)
+    if (imports := folder / f"{library}{IMPORT_LIBRARY}").exists():
+        _publish(imports, plan.output.with_suffix(IMPORT_LIBRARY))
     for source, path in zip(plan.sources, made, strict=False):
         _publish(folder / path, source.output)
     _publish(folder / library, plan.output)

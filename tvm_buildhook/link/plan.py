@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+
+# A "module" is a shared library that is only opened by its path, as a wheel's is. The others are for linking.
+Kind = Literal["module", "shared", "static"]
+IMPORT_LIBRARY = ".lib"  # goes beside a "shared" DLL
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class CSource:
 
 @dataclass(frozen=True)
 class LinkPlan:
-    """One shared library. Symbols have their C names, without Mach-O's underscore."""
+    """One library. Symbols have their C names, without Mach-O's underscore."""
 
     sources: tuple[CSource, ...]
     include_dirs: tuple[Path, ...]
@@ -27,6 +32,7 @@ class LinkPlan:
     exports: tuple[str, ...]
     data_exports: tuple[str, ...]
     output: Path
+    kind: Kind = "module"
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..util.errors import BuildError
-from ..util.platforms import Platform, Version, this_machine
+from ..util.platforms import MUSL, Platform, Version, this_machine
 from . import symbols
-from .base import C_FLAGS, Toolchain, linker_options, system_libraries
+from .base import C_FLAGS, Toolchain, linker_options
 from .plan import LinkPlan, Step
 
 # Compilers read these by themselves.
@@ -47,12 +47,20 @@ class SystemToolchain(Toolchain):
                 "-s",
                 "-static-libgcc",
                 f"-Wl,--version-script={exports},--no-undefined-version",
+                *([f"-Wl,-soname,{plan.output.name}"] if plan.kind == "shared" else []),
+                *(["-Wl,-z,defs"] if self.platform.system == MUSL else []),  # see `read_needs`
             ]
         options.append(",".join(["-Wl", *linker_options(self.platform)]))
-        libraries = [f"-l{name}" for name in system_libraries(self.platform)]
+        libraries = [f"-l{name}" for name in self.platform.system.libraries]
         command = (*self._driver(), *self.cflags, *options, f"@{listing}", *self.ldflags, *libraries)
         files = {exports: names, listing: symbols.response_file(objects)}
         return [Step((*command, "-o", output), tuple(objects), output, files)]
+
+    def archiver(self) -> tuple[str, ...]:
+        return _words("AR") or ("ar",)
+
+    def environment(self, scratch: Path) -> Mapping[str, str]:
+        return {"ZERO_AR_DATE": "1"}  # for Apple's tools
 
     def _driver(self) -> tuple[str, ...]:
         if self.platform.os != "macos":
@@ -68,7 +76,7 @@ def find_compiler(platform: Platform) -> tuple[str, ...] | None:
     if platform.os != machine.os or platform.os == "windows":
         return None
     if platform.os == "linux":
-        if platform.arch != machine.arch:
+        if platform.triple != machine.triple:
             return None
         if platform.glibc and not ((glibc := _glibc()) and glibc <= platform.glibc):
             return None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..util.errors import BuildError
-from ..util.platforms import Platform, macos_tag
+from ..util.platforms import GLIBC, MUSL, Platform
 from .binary import Needs, read_needs, require_platform
 
 # Any glibc 2.N makes a valid tag, but below 2.34 auditwheel and distributions know only these.
@@ -22,15 +22,15 @@ def wheel_tag(platform: Platform, libraries: Sequence[Path]) -> str:
             raise BuildError(f"{name} does not fit {platform.tag}: it needs {excess}")
     if platform.tag:
         return platform.tag
-    if platform.os == "windows":
-        return {"x86_64": "win_amd64", "aarch64": "win_arm64"}[platform.arch]
     version = max((needs.version for _, needs in found), default=(0, 0))
-    if platform.os == "macos":
-        return macos_tag(platform.arch, max(version, platform.macos))
-    if any(needs.libraries for _, needs in found):
+    if any(needs.libraries for _, needs in found) and platform.os == "linux":
         return f"linux_{platform.arch}"  # until `auditwheel repair` brings them along
-    minor = next((minor for minor in _POLICIES[platform.arch] if minor >= version[1]), version[1])
-    return f"manylinux_2_{minor}_{platform.arch}"
+    if platform.system == GLIBC:
+        version = 2, next((minor for minor in _POLICIES[platform.arch] if minor >= version[1]), version[1])
+        return platform.tag_for(version)
+    return platform.tag_for(
+        max(version, platform.macos if platform.os == "macos" else platform.system.usual_versions[0])
+    )
 
 
 def _excess(needs: Needs, platform: Platform) -> str | None:
@@ -38,7 +38,7 @@ def _excess(needs: Needs, platform: Platform) -> str | None:
         return "macOS {}.{}".format(*needs.version)
     if platform.glibc and needs.version > platform.glibc:
         return "glibc {}.{}".format(*needs.version)
-    if platform.glibc and needs.libraries:
+    if (platform.glibc or platform.system == MUSL) and needs.libraries:
         return (
             f"{', '.join(needs.libraries)}. Build for linux_{platform.arch} and run `auditwheel repair`,"
             " or take that out of LDFLAGS"

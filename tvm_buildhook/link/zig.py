@@ -13,10 +13,12 @@ from pathlib import Path
 
 from ..util import zig
 from ..util.errors import BuildError
-from ..util.platforms import Platform
+from ..util.platforms import MUSL, Platform
 from . import symbols
 from .base import C_FLAGS, Toolchain
-from .plan import LinkPlan, Step
+from .plan import IMPORT_LIBRARY, LinkPlan, Step
+
+_WINDOWS_MACHINES = {"x86_64": ("i386:x86-64", "x64"), "aarch64": ("arm64", "arm64")}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class ZigToolchain(Toolchain):
         for_windows = ["os/windows_crt.c"] if self.platform.os == "windows" else []
         return (*super().support_sources(), "wide_builtins.c", *for_windows)
 
+    def archiver(self) -> tuple[str, ...]:
+        return (zig.program(), "ar", *(["--format=darwin"] if self.platform.os == "macos" else []))
+
     def environment(self, scratch: Path) -> Mapping[str, str]:
         # A cold cache costs a second. A lasting one would grow with every link, outside our size limit.
         cache = os.environ.get("ZIG_GLOBAL_CACHE_DIR") or str(scratch / "zig")
@@ -53,10 +58,13 @@ class ZigToolchain(Toolchain):
             options = ["-dead_strip", "-install_name", f"@rpath/{plan.output.name}"]
         else:
             files[exports] = symbols.version_script(plan)
-            options = ["-lc", "--gc-sections", "-fno-soname", "-Bsymbolic", "--version-script", exports]
+            options = ["-lc", "--gc-sections", "-Bsymbolic", "--version-script", exports]
+            options.append(f"-fsoname={plan.output.name}" if plan.kind == "shared" else "-fno-soname")
+        is_musl = self.platform.system == MUSL  # where only the linker can tell what is unresolved
+        options += ["-z", "defs"] if is_musl else ["-fallow-shlib-undefined"]
         command = (
             *(zig.program(), "build-lib", "-dynamic", "-target", self._target, "-OReleaseFast", "-fstrip"),
-            *("-fno-compiler-rt", "-fno-ubsan-rt", "-fallow-shlib-undefined", *options),
+            *("-fno-compiler-rt", "-fno-ubsan-rt", *options),
             *(f"@{listing}", "--name", "library", f"-femit-bin={output}"),
         )
         return [Step(command, tuple(objects), output, files)]
@@ -65,9 +73,10 @@ class ZigToolchain(Toolchain):
         mingw = zig.home() / "lib" / "libc" / "mingw"
         ffi = symbols.module_definition(symbols.ffi_functions())
         steps, libraries = [], []
+        for_dlltool, for_linker = _WINDOWS_MACHINES[self.platform.arch]
         for dll in ("tvm_ffi", "ucrtbase", "kernel32"):
             listing, library = f"{output}.{dll}.def", f"{output}.{dll}.lib"
-            command = (zig.program(), "dlltool", "-m", "i386:x86-64", "-D", f"{dll}.dll", "-d", listing)
+            command = (zig.program(), "dlltool", "-m", for_dlltool, "-D", f"{dll}.dll", "-d", listing)
             if dll == "tvm_ffi":
                 steps.append(Step((*command, "-l", library), (), library, {listing: ffi}))
             else:
@@ -85,22 +94,29 @@ class ZigToolchain(Toolchain):
             exports: symbols.module_definition(plan.exports, plan.data_exports),
             listing: symbols.response_file(inputs),
         }
-        options = ("-dll", "-noentry", "-nodefaultlib", "-noimplib", "-machine:x64", "-opt:ref", "-Brepro")
+        options: tuple[str, ...] = (
+            "-dll",
+            "-noentry",
+            "-nodefaultlib",
+            f"-machine:{for_linker}",
+            "-opt:ref",
+            "-Brepro",
+        )
+        options += (f"-implib:{output}{IMPORT_LIBRARY}" if plan.kind == "shared" else "-noimplib",)
         link = (zig.program(), "lld-link", *options, f"-def:{exports}", f"@{listing}", f"-out:{output}")
         return [*steps, Step(link, inputs, output, files)]
 
     @property
     def _target(self) -> str:
-        arch = self.platform.arch
-        if self.platform.os == "macos":
-            return "{}-macos.{}.{}".format(arch, *self.platform.macos)
-        if self.platform.os == "linux":
-            return "{}-linux-gnu.{}.{}".format(arch, *(self.platform.glibc or (2, 17)))
-        return f"{arch}-windows-gnu"
+        platform = self.platform
+        version = (
+            platform.macos if platform.os == "macos" else platform.glibc or platform.system.usual_versions[0]
+        )
+        return platform.system.zig_target.format(arch=platform.arch, major=version[0], minor=version[1])
 
 
 def zig_toolchain(platform: Platform) -> ZigToolchain:
-    if platform.is_dsp or (platform.os, platform.arch) == ("windows", "aarch64"):
+    if not platform.system.zig_target:
         raise BuildError(f"a library for {platform.triple} needs its own toolchain: use add_tvm_module()")
     version = zig.version(f"this machine has no C compiler for {platform.tag or platform.triple}")
     return ZigToolchain(platform, repr((platform, "ziglang", version)))

@@ -1,16 +1,18 @@
-"""Makes a module's shared library with our own link, reusing what the cache has."""
+"""Makes a module's library with our own link, reusing what the cache has."""
 
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
 from ..cache.local import Cache, make_key
 from ..emit.files import driver_list, library_layout, write_library_files
+from ..emit.interface import Interface, c_name_of
 from ..link import Toolchain
 from ..link.ninja import compile_source, link
-from ..link.plan import CSource, LinkPlan
+from ..link.plan import CSource, Kind, LinkPlan
 from ..plan.contents import Contents
 from ..plan.request import Request
 from ..util.c_files import digests
@@ -36,6 +38,16 @@ def compile_runtime(request: Request, toolchain: Toolchain, cache: Cache) -> byt
     return code
 
 
+def interface_of(request: Request, kind: Kind) -> Interface:
+    """The names are those that add_tvm_module() gives by default, after the last part of the module's."""
+    name = request.module.name.rpartition(".")[2]
+    if kind != "module":
+        return Interface(c_name_of(name), f"{name}_" if kind == "static" else None, request.module.name)
+    # A wheel has no header, so where the author's own C has the name of a typed function, that is left out.
+    words = (word for path in request.c_files.every for word in re.findall(rb"\w+", path.read_bytes()))
+    return Interface(c_name_of(name), taken=frozenset(map(bytes.decode, words)))
+
+
 def _library_key(contents: Contents, toolchain: Toolchain) -> str | None:
     if contents.constants:
         return None  # hashing them takes as long as linking them, and they would crowd the cache
@@ -47,9 +59,15 @@ def _library_key(contents: Contents, toolchain: Toolchain) -> str | None:
 
 
 def link_library(
-    contents: Contents, runtime: bytes, toolchain: Toolchain, cache: Cache, jobs: int, output: Path
+    contents: Contents,
+    runtime: bytes,
+    toolchain: Toolchain,
+    cache: Cache,
+    jobs: int,
+    output: Path,
+    kind: Kind,
 ) -> None:
-    key = _library_key(contents, toolchain)
+    key = _library_key(contents, toolchain) if kind == "module" else None
     if library := key and cache.get(key, bytes):
         with replacing(output) as partial:
             partial.write_bytes(library)
@@ -58,7 +76,10 @@ def link_library(
     # Beside the output, not in the system's temporary folder, which may be memory.
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".link-") as scratch:
         folder, suffix = Path(scratch), toolchain.platform.object_suffix
-        files, layout = write_library_files(contents, folder), library_layout(contents.request, folder)
+        files, layout = (
+            write_library_files(contents, folder, interface_of(contents.request, kind)),
+            library_layout(contents.request, folder),
+        )
         runtime_object = folder / f"runtime{suffix}"
         runtime_object.write_bytes(runtime)
         tables = CSource(layout.tables, folder / f"tables{suffix}", layout.defines)
@@ -69,7 +90,7 @@ def link_library(
             for at, path in enumerate(c_files.sources)
         ]
         plan = LinkPlan(
-            (tables, *own), layout.include_dirs, objects, files.exports, files.data_exports, output
+            (tables, *own), layout.include_dirs, objects, files.exports, files.data_exports, output, kind
         )
         link(plan, toolchain, folder, jobs)
     if key:

@@ -9,7 +9,7 @@ import io
 import os
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -63,6 +63,17 @@ def _retag(wheel_file: str, tag: str) -> str:
     return "\n".join([*kept, "Root-Is-Purelib: false", f"Tag: {tag}", "", ""])
 
 
+def _with_pyinstaller_hook(entry_points: str, added: Collection[PurePosixPath]) -> str:
+    """A wheel can have one such entry point, so the project's own stays. An editable one gets none."""
+    if any(path.suffix == ".pth" for path in added):
+        return entry_points
+    finder = min((path for path in added if path.match("_*_support/pyinstaller.py")), default=None)
+    if finder is None or "[pyinstaller40]" in entry_points:
+        return entry_points
+    module = ".".join(finder.with_suffix("").parts)
+    return f"{entry_points.rstrip()}\n\n[pyinstaller40]\nhook-dirs = {module}:hook_dirs\n".lstrip()
+
+
 def _check_clashes(own_files: list[str], added: Mapping[PurePosixPath, Path]) -> None:
     for path in added:
         for name in own_files:
@@ -93,13 +104,17 @@ def add_files(
             with file.open("rb") as source:
                 writer.add(str(path), source, file.stat().st_size, is_executable=".kernels" in path.suffixes)
         names.sort(key=lambda name: name.startswith(f"{dist_info}/"))  # the metadata goes last
+        entry_points = f"{dist_info}/entry_points.txt"
         for name in names:
             if name == f"{dist_info}/WHEEL" and platform_tag:
                 writer.add_text(name, _retag(base.read(name).decode(), tag))
-            elif name != f"{dist_info}/RECORD":
+            elif name not in (f"{dist_info}/RECORD", entry_points):
                 info = base.getinfo(name)
                 with base.open(info) as source:
                     writer.add(name, source, info.file_size, bool(info.external_attr >> 16 & 0o100))
+        own_points = base.read(entry_points).decode() if entry_points in names else ""
+        if text := _with_pyinstaller_hook(own_points, added):
+            writer.add_text(entry_points, text)
         record = io.StringIO()
         csv.writer(record, lineterminator="\n").writerows([*writer.record, (f"{dist_info}/RECORD", "", "")])
         writer.add_text(f"{dist_info}/RECORD", record.getvalue())

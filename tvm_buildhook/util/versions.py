@@ -11,8 +11,6 @@ from .errors import BuildError
 
 TVM = "0.27.0.post1"
 TVM_FFI = "0.1.14.post1"
-# What a built wheel needs: device host code calls TVMFFIHandleInitOnce.
-RUNTIME_REQUIREMENT = "apache-tvm-ffi>=0.1.5"
 
 
 def _installed(name: str) -> str | None:

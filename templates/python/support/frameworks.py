@@ -1,98 +1,149 @@
-# How each array library's calls are made, and its results allocated.
+"""How each array library's calls are made, and its results allocated."""
 
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import tvm_ffi
-
-from .arrays import import_array, numpy_dtype
+from . import library as forms
+from .tensors import numpy_dtype
 
 MASKED = "has a mask or nulls, which a kernel cannot see: fill them in first"
+_CUDA, _CUDA_MANAGED = 2, 13  # DLPack's numbers
+_MOST_STRIDED_AXES = 8  # that the binding reads of a NumPy array
+
+
+@contextlib.contextmanager
+def on_stream(library: Any, device: tuple[int, int], stream: int) -> Iterator[None]:
+    before = library.request("swap_stream", *device, stream)
+    try:
+        yield
+    finally:
+        library.request("swap_stream", *device, before)
 
 
 class Framework:
-    """Any library that speaks DLPack. Its results are our own tensors."""
+    """Any library that speaks DLPack. Its results are our own tensors, unless it has a method `allocate`.
 
-    allocates = False
+    That gives a new array and the value that `convert` would, or None for a dtype that the library lacks.
+    """
 
-    def convert(self, array: Any, is_written: bool, may_copy: bool) -> Any:
-        """Give what tvm-ffi takes for an array, or None if it is to be written and cannot be."""
-        if hasattr(array, "__tvm_ffi_object__") or isinstance(array, tvm_ffi.Tensor):
-            return array
-        tensor, is_read_only = import_array(array)
-        return None if is_written and is_read_only else tensor
+    def convert(self, library: Any, array: Any, is_written: bool, may_copy: bool) -> Any:
+        """Give a value that the binding can read, or None if the array is to be written and cannot be."""
+        if getattr(array, "_tbh_tensor", False):
+            library.reads_type(type(array), forms.OWN)
+            return array._handle
+        if hasattr(array, "__tvm_ffi_object__"):
+            array = array.__tvm_ffi_object__()
+        try:
+            return array.__dlpack__(max_version=(1, 0))
+        except (TypeError, ValueError):  # it knows only the old DLPack, which cannot say "read-only"
+            is_read_only = not getattr(getattr(array, "flags", None), "writeable", True)
+            return (
+                None
+                if is_written and is_read_only
+                else (array.copy() if is_read_only else array).__dlpack__()
+            )
 
-    def allocate(self, like: Any, is_zeroed: bool, model: Any) -> Any:
-        """Make an array with the shape, dtype and device of a tensor that has no data."""
-        raise NotImplementedError
-
-    def calling(self, model: Any) -> contextlib.AbstractContextManager[Any]:
+    def calling(self, library: Any, model: Any) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
+
+
+class _TvmFfi(Framework):
+    def convert(self, library: Any, array: Any, is_written: bool, may_copy: bool) -> Any:
+        functions = getattr(type(array), "__dlpack_c_exchange_api__", None)
+        return (
+            array if library.reads_type(type(array), forms.EXCHANGE, None, functions) else array.__dlpack__()
+        )
 
 
 class _Masked(Framework):
     """Arrays whose DLPack would give the data and drop the mask."""
 
-    def convert(self, array: Any, is_written: bool, may_copy: bool) -> Any:
+    def convert(self, library: Any, array: Any, is_written: bool, may_copy: bool) -> Any:
         raise BufferError(MASKED)
 
 
 class _Immutable(Framework):
     """JAX's and Arrow's arrays, which DLPack's old form lets anyone write to."""
 
-    def convert(self, array: Any, is_written: bool, may_copy: bool) -> Any:
+    def convert(self, library: Any, array: Any, is_written: bool, may_copy: bool) -> Any:
         if getattr(array, "null_count", 0):
             raise BufferError(MASKED)
-        return None if is_written else super().convert(array, is_written, may_copy)
+        return None if is_written else super().convert(library, array, is_written, may_copy)
+
+
+def is_packed_or_vector(dtype: str) -> bool:
+    """Only our own tensors have these dtypes."""
+    return bool(re.fullmatch(r"u?int[1-7]|float[46]_.*|.*x\d+", dtype)) and not dtype.startswith("complex")
 
 
 class _NumPy(Framework):
-    allocates = True
-
-    def __init__(self) -> None:
-        # Once NumPy is loaded, these let a generated function allocate by itself.
-        self.ndarray: type | None = None
-        self.empty: Callable[..., Any]
-        self.zeros: Callable[..., Any]
-
-    def convert(self, array: Any, is_written: bool, may_copy: bool) -> Any:
-        if may_copy and not is_written and array.dtype.kind not in "OSUMm":
-            # DLPack has no other byte order, and no stride that is not a whole number of elements.
-            is_odd = not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides)
-            array = array.astype(array.dtype.newbyteorder("="), order="C") if is_odd else array
-        return super().convert(array, is_written, may_copy)
-
-    def allocate(self, like: Any, is_zeroed: bool, model: Any) -> Any:
+    def _is_read(self, library: Any, dtype: Any) -> bool:
+        """The binding reads arrays through NumPy's C interface, as an extension module would."""
+        core = sys.modules.get("numpy._core._multiarray_umath") or sys.modules.get(
+            "numpy.core._multiarray_umath"
+        )
         numpy = sys.modules["numpy"]
-        return (numpy.zeros if is_zeroed else numpy.empty)(tuple(like.shape), numpy_dtype(str(like.dtype)))
+        if not library.reads_type(numpy.ndarray, forms.NUMPY, self, getattr(core, "_ARRAY_API", None)):
+            return False
+        return dtype.kind not in "OSUTMm" and bool(library.reads_dtype(numpy.dtype(dtype.type)))
+
+    def convert(self, library: Any, array: Any, is_written: bool, may_copy: bool) -> Any:
+        array = sys.modules["numpy"].asarray(array)
+        if not self._is_read(library, array.dtype):
+            if array.dtype.type.__module__ == "ml_dtypes":
+                raise BufferError(f"NumPy does not pack the elements of {array.dtype}")
+            return super().convert(library, array, is_written, may_copy)
+        # DLPack has no other byte order, and no stride that is not a whole number of elements.
+        is_odd = not array.flags.c_contiguous and (
+            array.ndim > _MOST_STRIDED_AXES or any(stride % array.itemsize for stride in array.strides)
+        )
+        if array.dtype.byteorder != ">" and not is_odd:
+            return array
+        if may_copy and not is_written:
+            return array.astype(array.dtype.newbyteorder("="), order="C")
+        if not is_odd:
+            raise BufferError("DLPack has only the machine's own byte order")
+        return super().convert(library, array, is_written, may_copy)
+
+    def allocate(
+        self, entry: Any, index: int, shape: Sequence[int], dtype: str, device: tuple[int, int]
+    ) -> Any:
+        if is_packed_or_vector(dtype):
+            return None
+        array = sys.modules["numpy"].empty(shape, numpy_dtype(dtype))
+        return array, self.convert(entry.library, array, True, False)
 
 
 class _CuPy(Framework):
-    allocates = True
-
-    def convert(self, array: Any, is_written: bool, may_copy: bool) -> Any:
+    def convert(self, library: Any, array: Any, is_written: bool, may_copy: bool) -> Any:
         if may_copy and not is_written and not array.flags.c_contiguous:
             with sys.modules["cupy"].cuda.Device(array.data.device_id):
                 array = array.copy()
         # Without `stream=-1`, CuPy makes the default stream wait for its own, which breaks a graph capture.
-        return tvm_ffi.from_dlpack(array.__dlpack__(stream=-1))
+        return array.__dlpack__(stream=-1)
 
-    def allocate(self, like: Any, is_zeroed: bool, model: Any) -> Any:
+    def allocate(
+        self, entry: Any, index: int, shape: Sequence[int], dtype: str, device: tuple[int, int]
+    ) -> Any:
+        if is_packed_or_vector(dtype):
+            return None
         cupy = sys.modules["cupy"]
-        with cupy.cuda.Device(model.data.device_id):
-            return (cupy.zeros if is_zeroed else cupy.empty)(tuple(like.shape), numpy_dtype(str(like.dtype)))
+        with cupy.cuda.Device(device[1]):
+            array = cupy.empty(shape, numpy_dtype(dtype))
+        return array, self.convert(entry.library, array, True, False)
 
-    @contextlib.contextmanager
-    def calling(self, model: Any) -> Iterator[None]:
-        """tvm-ffi follows PyTorch's current stream by itself, but knows nothing of CuPy's."""
-        stream = sys.modules["cupy"].cuda.get_current_stream(model.data.device_id).ptr
-        device = self.convert(model, True, False).device
-        with tvm_ffi.use_raw_stream(device, stream):  # the default one too: JAX may have left its own set
-            yield
+    def calling(self, library: Any, model: Any) -> contextlib.AbstractContextManager[Any]:
+        """The default stream is set too, since JAX may have left its own."""
+        device_type, index = model.__dlpack_device__()
+        stream = sys.modules["cupy"].cuda.get_current_stream(index).ptr
+        return on_stream(
+            library, (_CUDA if device_type == _CUDA_MANAGED else int(device_type), index), stream
+        )
 
     @contextlib.contextmanager
     def beside(self, model: Any, other_stream: int) -> Iterator[None]:
@@ -121,6 +172,7 @@ _FRAMEWORKS = (
     ("torch.masked", "MaskedTensor", _WITH_MASK),
     ("numpy", "ndarray", NUMPY),
     ("cupy", "ndarray", CUPY),
+    ("tvm_ffi", "Tensor", _TvmFfi()),
     ("jax", "Array", _Immutable()),
     ("pyarrow", "Array", _Immutable()),
 )

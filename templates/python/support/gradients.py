@@ -1,4 +1,4 @@
-# An entry's backward kernel, as the build bound its parameters to the forward kernel's.
+"""An entry's backward kernel, as the build bound its parameters to the forward kernel's."""
 
 from __future__ import annotations
 

@@ -1,12 +1,14 @@
-# A call with JAX's arrays, as a custom call of XLA's. jax-tvm-ffi hands us its buffers and its stream.
+"""A call with JAX's arrays, as a custom call of XLA's. jax-tvm-ffi hands us its buffers and its stream."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+from .arguments import call_with_dlpack, check_unmasked, number_in
 from .entries import Entry
 from .gradients import Backward, why_no_gradient
 from .shapes import result_types
@@ -29,7 +31,8 @@ def _jax_target(entry: Entry, operands: tuple[int, ...], attributes: tuple[int, 
     places = {index: place for place, index in enumerate([*operands, *entry.written, *attributes])}
     places = dict.fromkeys(entry.optional, _LEFT_OUT) | places
     order = [~places[i] if i in operands and i not in entry.tensors else places[i] for i in sorted(places)]
-    function = entry.library.devices.control("reordered", entry.function, *order)
+    address = ctypes.cast(entry.library.file["__tvm_ffi_runtime"], ctypes.c_void_p).value
+    function = __import__("tvm_ffi").Function.__from_extern_c__(address)("reordered", entry.name, *order)
     name = f"{entry.library.module}.{entry.name}.{'_'.join(map(str, order))}"
     groups = ["args", "rets", *(f"attrs.scalar_{index}" for index in attributes)]
     # XLA never forgets a name, and a module may be reloaded. The bridge counts all that it has registered.
@@ -124,11 +127,11 @@ def _jax_value(entry: Entry, index: int, value: Any) -> Any:
             return value
         if not hasattr(value, "__dlpack__"):
             raise entry.refuse(TypeError, index, f"must be a tensor, not {type(value).__name__}")
-        entry.check_unmasked(index, value)
+        check_unmasked(entry, index, value)
         return jax.numpy.asarray(value)
     if isinstance(value, jax.core.Tracer) and value.shape == ():
         return value.astype("float32") if value.dtype.name in ("float16", "bfloat16") else value
-    value = entry.scalar(index, value)
+    value = number_in(entry, index, value)
     if type(value) not in _ATTRIBUTE_DTYPES:
         raise entry.refuse(TypeError, index, f"must be a number, not {type(value).__name__}")
     return value
@@ -148,7 +151,7 @@ def call_with_jax(entry: Entry, arguments: Sequence[Any], left_out: tuple[int, .
         isinstance(argument, jax.Array if index in passed else jax.core.Tracer)
         for index, argument in enumerate(arguments)
     ):
-        return entry.call_with_dlpack(arguments, ())  # JAX's arrays are only read, and have their values
+        return call_with_dlpack(entry, arguments, ())  # JAX's arrays are only read, and have their values
     if passed:
         raise entry.refuse(
             ValueError,

@@ -1,43 +1,40 @@
-# The generated module's `runtime`.
+"""The generated module's `runtime`."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import tvm_ffi
+from .tensors import CPU, Constant, Constants, Layout, Tensor, copy_to
 
-from .arrays import CPU, import_array
-from .frameworks import MASKED, is_masked
-from .jax_calls import call_aliasing
-from .tensor_maps import TensorMap, encode_tensor_map
-from .tensors import Constant, Constants, Devices, Tensor
-from .torch_calls import operators_of
+if TYPE_CHECKING:
+    from .tensor_maps import TensorMap
 
 
-def _what_was_built(control: Callable[..., Any]) -> dict[str, Any]:
-    import json
-
-    manifest = json.loads(control("manifest"))
+def _what_was_built(library: Any) -> dict[str, Any]:
+    manifest = library.manifest
     levels = manifest["targets"].get("cpu", [])
     return {
         "module": manifest["module"],
         "runtime": manifest["runtime"],
-        "kernels": [kernel["name"] for kernel in manifest["kernels"]],
+        "kernels": list(library.kernels),
         "targets": list(manifest["targets"]),
-        "levels": manifest["targets"],
-        "cpu_level": next((level for level in levels[::-1] if control("cpu_supports", level)), None),
+        "levels": {target: list(names) for target, names in manifest["targets"].items()},
+        "cpu_level": next((level for level in levels[::-1] if library.request("cpu_supports", level)), None),
     }
 
 
 class _RuntimeBase:
     def __init__(self, library: Any) -> None:
         self._library = library
-        self._control: Callable[..., Any] = library.devices.control
+        self._request: Callable[..., Any] = library.request
 
     def torch_ops(self) -> Any:
         """Register the kernels as PyTorch's operators, if they are not yet, and give their namespace."""
+        __import__("torch")
+        from .torch_calls import operators_of
+
         return operators_of(self._library).namespace
 
 
@@ -46,7 +43,7 @@ class TvmRuntime(_RuntimeBase):
 
     def info(self) -> dict[str, Any]:
         """Say what was built, and which CPU level is in use."""
-        return _what_was_built(self._control)
+        return _what_was_built(self._library)
 
 
 class Runtime(_RuntimeBase):
@@ -54,13 +51,12 @@ class Runtime(_RuntimeBase):
 
     def __init__(self, library: Any, targets: Sequence[str], constants: Sequence[str]) -> None:
         super().__init__(library)
-        self._devices: Devices = library.devices
         self._targets = targets
-        self.constants: Mapping[str, Constant] = Constants(constants, self._devices)
+        self.constants: Mapping[str, Constant] = Constants(constants, library)
 
     def _device(self, device: str) -> tuple[int, int]:
         name, colon, index = str(device).partition(":")
-        types, carried = self._devices.types, self._devices.carried
+        types, carried = self._library.device_types, self._library.carried
         usable = [target for target in dict.fromkeys(["cpu", *self._targets]) if target not in carried]
         if name in carried:
             raise ValueError(f'"{name}" is carried, not run here: deploy runtime.device_code("{name}")')
@@ -79,19 +75,19 @@ class Runtime(_RuntimeBase):
 
             dtype = numpy.dtype(dtype).name
         try:
-            tensor = self._control("empty", *self._device(device), tvm_ffi.dtype(str(dtype)), *sizes)
+            tensor: Tensor = self._request("empty", *self._device(device), str(dtype), *sizes)
         except RuntimeError as error:  # the driver has said what it found
-            import json
-
             target = str(device).partition(":")[0]
-            levels = json.loads(self._control("manifest"))["targets"].get(target, [target])
+            levels = self._library.manifest["targets"].get(target, [target])
             if levels == [target]:
                 raise
             raise RuntimeError(f"{error} (built for {', '.join(levels)})") from None
-        return Tensor(tensor, self._devices)
+        return tensor
 
     def _on_host(self, array: Any) -> Any:
-        """Give a tvm-ffi tensor on the CPU with an array's values."""
+        """Give a value for the binding that has an array's elements on the CPU."""
+        from .frameworks import framework_of
+
         if hasattr(array, "__array_interface__") or not hasattr(array, "__dlpack__"):
             import numpy
 
@@ -101,26 +97,27 @@ class Runtime(_RuntimeBase):
             array = array.detach().resolve_conj().resolve_neg().cpu().contiguous()
         elif hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):  # CuPy
             return self._on_host(array.get())
-        source = array._tensor if isinstance(array, Tensor) else import_array(array)[0]
-        if source.__dlpack_device__()[0] == CPU:
+        source = framework_of(array).convert(self._library, array, False, True)
+        if Layout(self._library, source).device[0] == CPU:
             return source
         try:
-            return self._devices.copy(source, (CPU, 0))
+            return copy_to(self._library, source, (CPU, 0))
         except ValueError as error:  # this library has no driver for it, but its own library may copy it
             try:
-                return tvm_ffi.from_dlpack(
-                    array.__dlpack__(max_version=(1, 0), dl_device=(CPU, 0), copy=True)
-                )
+                return array.__dlpack__(max_version=(1, 0), dl_device=(CPU, 0), copy=True)
             except (TypeError, BufferError):
                 raise error from None
 
     def to_device(self, array: Any, device: str) -> Tensor:
         """Copy an array, of any layout and from any device, into a new tensor on a device."""
+        from .frameworks import MASKED, is_masked
+
         if is_masked(array):
             raise TypeError(f"to_device(): the array {MASKED}")
         source = self._on_host(array)
-        tensor = self.empty(tuple(source.shape), str(source.dtype), device)
-        self._control("copy", tensor, source)
+        layout = Layout(self._library, source)
+        tensor = self.empty(layout.shape, layout.dtype, device)
+        self._request("copy", tensor, source)
         return tensor
 
     def tensor_map(
@@ -142,13 +139,17 @@ class Runtime(_RuntimeBase):
         Axes are in the tensor's own order, and `box` is the tile that one copy moves. `shape`, `strides` (in
         elements) and `dtype` see the memory in another way. The other numbers are bytes, or 0 for none.
         """
-        encode = self._control("builtin", self._device("cuda")[0], "runtime.cuTensorMapEncodeTiled")
+        from .tensor_maps import encode_tensor_map
+
+        self._device("cuda")  # which raises if that was not built
         modes = {"interleave": interleave, "swizzle": swizzle, "l2_promotion": l2_promotion}
-        return encode_tensor_map(encode, tensor, dtype, (shape, strides, box, steps), modes, fill_nan)
+        return encode_tensor_map(self._library, tensor, dtype, (shape, strides, box, steps), modes, fill_nan)
 
     def aliasing(self, kernel: str) -> Callable[..., Any]:
         """Give a kernel's form for JAX, which takes written arguments and returns their new values."""
         import inspect
+
+        from .jax_calls import call_aliasing
 
         if kernel not in self._library.entries:
             raise ValueError(f"{kernel!r} is not the name of a kernel: {', '.join(self._library.entries)}")
@@ -163,21 +164,19 @@ class Runtime(_RuntimeBase):
 
     def set_num_threads(self, count: int) -> None:
         """Set how many threads this module's CPU kernels use, the caller's included, from their next call."""
-        self._control("set_threads", operator.index(count))
+        self._request("set_threads", operator.index(count))
 
     def trim(self) -> None:
         """Free the temporary buffers that are kept for later calls."""
-        self._control("trim")
+        self._request("trim")
 
     def device_code(self, target: str) -> bytes:
         """Give the file to deploy for a carried target, such as a shared library of its kernels."""
-        import json
-
-        for kernel in json.loads(self._control("manifest"))["kernels"]:
+        for kernel in self._library.manifest["kernels"]:
             for variant in kernel["variants"]:
-                if variant["target"] == target and target in self._devices.carried:
-                    return bytes(self._control("device_code", target, variant["module"]))
-        carried = ", ".join(self._devices.carried) or "none"
+                if variant["target"] == target and target in self._library.carried:
+                    return bytes(self._request("device_code", target, variant["module"]))
+        carried = ", ".join(self._library.carried) or "none"
         raise ValueError(f'"{target}" is not a target that this module carries for deployment ({carried})')
 
     def info(self) -> dict[str, Any]:
@@ -186,7 +185,7 @@ class Runtime(_RuntimeBase):
         "devices" has the description of each device that works, by name. "unavailable" says why each
         other target was passed over.
         """
-        built = _what_was_built(self._control)
+        built = _what_was_built(self._library)
         devices: dict[str, str] = {}
         unavailable: dict[str, str] = {}
         for target, levels in built["levels"].items():
@@ -197,10 +196,10 @@ class Runtime(_RuntimeBase):
                 devices.update(self._describe(target))
             except (RuntimeError, ValueError, MemoryError) as error:
                 unavailable[target] = str(error)
-        return {**built, "threads": self._control("threads"), "devices": devices, "unavailable": unavailable}
+        return {**built, "threads": self._request("threads"), "devices": devices, "unavailable": unavailable}
 
     def _describe(self, target: str) -> Iterator[tuple[str, str]]:
         device_type, _ = self._device(target)
-        for index in range(self._control("device_count", device_type)):
+        for index in range(self._request("device_count", device_type)):
             name = target if device_type == CPU else f"{target}:{index}"
-            yield name, str(self._control("describe", device_type, index))
+            yield name, str(self._request("describe", device_type, index))

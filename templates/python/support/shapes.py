@@ -1,5 +1,6 @@
-# The types of a call's results, for frameworks that trace it with no data and perhaps with symbolic sizes.
-# The dispatcher does the same for real tensors, and checks every call again when it runs.
+"""The types of a call's results, for frameworks that trace it with no data and perhaps with symbolic sizes.
+The dispatcher does the same for real tensors, and checks every call again when it runs.
+"""
 
 from __future__ import annotations
 

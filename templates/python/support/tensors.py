@@ -1,45 +1,51 @@
-# Our own tensors.
+"""Our own tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from .arrays import CPU, IS_COPIED, READ_ONLY, head_of, numpy_dtype
-
+CPU = 1
+READ_ONLY, IS_COPIED = 1, 2  # DLPack's flags
 _NO_SYNCHRONIZATION = -1  # the stream that a DLPack consumer names for that
 
 
-class Devices:
-    """A library's function "runtime", and what it knows of each kind of device, built or not."""
+def numpy_dtype(name: str) -> Any:
+    import numpy
 
-    def __init__(self, control: Callable[..., Any], kinds: Mapping[str, tuple[int, bool, bool]]) -> None:
-        self.control = control
-        self.types = {name: device_type for name, (device_type, _, _) in kinds.items()}
-        self.with_streams = [device_type for device_type, has_streams, _ in kinds.values() if has_streams]
-        self.carried = [name for name, (_, _, is_carried) in kinds.items() if is_carried]
+    if not hasattr(numpy, name) and name != "bool":
+        __import__("ml_dtypes")  # it teaches NumPy the names of bfloat16 and the like
+    return numpy.dtype(name)
 
-    def name(self, device_type: int, index: int) -> str:
-        name = next(name for name, code in self.types.items() if code == device_type)
-        return name if device_type == CPU else f"{name}:{index}"
 
-    def copy(self, source: Any, device: tuple[int, int]) -> Any:
-        """Give a new tvm-ffi tensor on a device. One of the two is the CPU, or they are the same."""
-        tensor = self.control("empty", *device, source.dtype, *source.shape)
-        self.control("copy", tensor, source)
-        return tensor
+class Layout:
+    """What the binding says of any value that it takes as a tensor."""
+
+    __slots__ = ("address", "bits", "device", "dtype", "lanes", "shape", "strides")
+
+    def __init__(self, library: Any, value: Any) -> None:
+        fields = library.describe(value)  # the strides are None in C order
+        self.shape, self.strides, self.dtype, self.bits, self.lanes, self.device, self.address = fields
+
+
+def copy_to(library: Any, source: Any, device: tuple[int, int]) -> Tensor:
+    """Give a new tensor on a device. One of the two is the CPU, or they are the same."""
+    layout = Layout(library, source)
+    tensor: Tensor = library.request("empty", *device, layout.dtype, *layout.shape)
+    library.request("copy", tensor, source)
+    return tensor
 
 
 class _TensorBase:
-    __slots__ = ("_devices", "_tensor")
+    __slots__ = ("_handle", "_library")
 
-    def __init__(self, tensor: Any, devices: Devices) -> None:
-        self._tensor = tensor
-        self._devices = devices
+    def __init__(self, handle: Any, library: Any) -> None:
+        self._handle = handle
+        self._library = library
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._tensor.shape)
+        return tuple(Layout(self._library, self._handle).shape)
 
     @property
     def ndim(self) -> int:
@@ -48,12 +54,14 @@ class _TensorBase:
     @property
     def dtype(self) -> str:
         """The dtype's name, such as "float32"."""
-        return str(self._tensor.dtype)
+        return str(Layout(self._library, self._handle).dtype)
 
     @property
     def device(self) -> str:
         """The device's name: "cpu", or a target's with the device's number, as `to_device` takes it."""
-        return self._devices.name(*self.__dlpack_device__())
+        device_type, index = self.__dlpack_device__()
+        name = next(name for name, number in self._library.device_types.items() if number == device_type)
+        return str(name) if device_type == CPU else f"{name}:{index}"
 
     def numpy(self) -> Any:
         """Wait for the kernels that write this tensor, and copy it into a new NumPy array.
@@ -62,12 +70,12 @@ class _TensorBase:
         """
         import numpy
 
-        lanes = self._tensor.dtype.lanes
-        shape = self.shape if lanes == 1 else (*self.shape, lanes)
-        array = numpy.empty(shape, numpy_dtype(self.dtype.removesuffix(f"x{lanes}")))
-        if self._tensor.dtype.bits % 8:
-            raise TypeError(f"NumPy has no type that packs its elements as {self.dtype} does")
-        self._devices.control("copy", array.reshape(-1).view("uint8"), self._tensor)
+        layout = Layout(self._library, self._handle)
+        if layout.bits % 8:
+            raise TypeError(f"NumPy has no type that packs its elements as {layout.dtype} does")
+        shape = layout.shape if layout.lanes == 1 else (*layout.shape, layout.lanes)
+        array = numpy.empty(shape, numpy_dtype(layout.dtype.removesuffix(f"x{layout.lanes}")))
+        self._library.request("copy", array.reshape(-1).view("uint8").__dlpack__(), self._handle)
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -76,12 +84,20 @@ class _TensorBase:
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        device_type, index = self._tensor.__dlpack_device__()
-        return int(device_type), int(index)
+        device: tuple[int, int] = Layout(self._library, self._handle).device
+        return device
 
-    def _for_export(self, stream: int | None, dl_device: tuple[int, int] | None, copy: bool | None) -> Any:
-        """Give the tensor that a DLPack consumer asks for, ready for its stream."""
-        tensor, here = self._tensor, self.__dlpack_device__()
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Give the capsule that a DLPack consumer asks for, ready for its stream."""
+        handle, here = self._handle, self.__dlpack_device__()
+        flags = READ_ONLY if isinstance(self, Constant) else 0
         there = here if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         if there != here and (copy is False or CPU not in (here[0], there[0])):
             raise BufferError(
@@ -89,16 +105,19 @@ class _TensorBase:
             )
         if copy or there != here:
             try:
-                tensor = self._devices.copy(tensor, there)
+                handle, flags = copy_to(self._library, handle, there)._handle, IS_COPIED
             except (ValueError, RuntimeError) as error:
                 raise BufferError(str(error)) from None
-        if there[0] in self._devices.with_streams and stream != _NO_SYNCHRONIZATION:
+        is_versioned = max_version is not None and max_version[0] >= 1
+        if flags == READ_ONLY and not is_versioned:
+            raise BufferError("a constant is read-only, which only DLPack 1.0 and later can say")
+        if there[0] in self._library.with_streams and stream != _NO_SYNCHRONIZATION:
             try:
-                self._devices.control("synchronize", *there)  # its last writer may have been on any stream
+                self._library.request("synchronize", *there)  # its last writer may have been on any stream
             except RuntimeError as error:
                 if "captur" not in str(error).lower():  # while a graph is recorded, nothing runs
                     raise
-        return tensor
+        return self._library.export(handle, flags if is_versioned else None)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a tensor cannot be pickled or copied: use its .numpy()")
@@ -111,25 +130,11 @@ class Tensor(_TensorBase):
     """Memory on a device. It is freed with the last reference to it."""
 
     __slots__ = ()
+    _tbh_tensor = True  # by which another package knows that its binding can read `_handle`
 
     def __tvm_ffi_object__(self) -> Any:
-        return self._tensor
-
-    def __dlpack__(
-        self,
-        *,
-        stream: Any = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        tensor = self._for_export(stream, dl_device, copy)
-        if max_version is None or max_version[0] < 1:
-            return tensor.__dlpack__()
-        capsule = tensor.__dlpack__(max_version=(1, 0))
-        if tensor is not self._tensor:
-            head_of(capsule).flags |= IS_COPIED
-        return capsule
+        """tvm-ffi's functions take it by this, with no wait for the device."""
+        return __import__("tvm_ffi").from_dlpack(self._library.export(self._handle, None))
 
 
 class Constant(_TensorBase):
@@ -137,25 +142,16 @@ class Constant(_TensorBase):
 
     __slots__ = ()
 
-    def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **options: Any) -> Any:
-        is_copy = options.get("copy") or tuple(options.get("dl_device") or (CPU, 0)) != (CPU, 0)
-        if not is_copy and (max_version is None or max_version[0] < 1):
-            raise BufferError("a constant is read-only, which only DLPack 1.0 and later can say")
-        capsule = Tensor(self._tensor, self._devices).__dlpack__(max_version=max_version, **options)
-        if not is_copy:
-            head_of(capsule).flags |= READ_ONLY
-        return capsule
-
 
 class Constants(Mapping[str, Constant]):
-    def __init__(self, names: Sequence[str], devices: Devices) -> None:
+    def __init__(self, names: Sequence[str], library: Any) -> None:
         self._names = dict.fromkeys(names)
-        self._devices = devices
+        self._library = library
 
     def __getitem__(self, name: str) -> Constant:
         if name not in self._names:
             raise KeyError(name)
-        return Constant(self._devices.control("constant", name), self._devices)
+        return Constant(self._library.request("constant", name)._handle, self._library)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

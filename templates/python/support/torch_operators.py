@@ -1,17 +1,17 @@
-# Registers a module's entries as PyTorch's operators, with their shapes, gradients and batching.
+"""Registers a module's entries as PyTorch's operators, with their shapes, gradients and batching."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .entries import Entry
 from .gradients import Backward, why_no_gradient
 from .shapes import result_types
-from .torch_tensors import Runner, allocator
+from .torch_private import NODE_BASE, REDISPATCH, allow_saving, needs_gradient, torch
+from .torch_tensors import new_result, pytorch_of
 from .torch_writes import Writes
 
 _NO_GRADIENT = "_tbh_no_gradient"
@@ -43,7 +43,7 @@ def _schema(entry: Entry, left_out: Sequence[int], overload: str) -> str:
     return f"({', '.join(given)}) -> ({returns})"
 
 
-def _reading_tags(torch: Any) -> tuple[Any, ...]:
+def _reading_tags() -> tuple[Any, ...]:
     """Keep an operator that reads a value from its device out of the graphs that torch.compile captures."""
     return (torch.Tag.cudagraph_unsafe,) if hasattr(torch.Tag, "cudagraph_unsafe") else ()
 
@@ -56,11 +56,6 @@ def unpacked(results: Any) -> list[Any]:
     return [] if results is None else list(results) if isinstance(results, (tuple, list)) else [results]
 
 
-def needs_gradient(torch: Any, values: Sequence[Any]) -> bool:
-    is_forward_mode = torch.autograd.forward_ad._current_level >= 0  # which PyTorch then refuses
-    return bool(is_forward_mode or (torch.is_grad_enabled() and torch._C._any_requires_grad(*values)))
-
-
 def _refuse_gradient(gradient: Any, message: str) -> Any:
     """This is an operator so that it raises when a backward pass runs, and not when one is only compiled."""
     if gradient.any():
@@ -68,40 +63,42 @@ def _refuse_gradient(gradient: Any, message: str) -> Any:
     return gradient.new_zeros(())
 
 
-@functools.cache
-def _only_a_device_is_below(torch: Any, keys: int) -> bool:
-    below = torch._C.DispatchKeySet.from_raw_repr(keys) & torch._C._after_autograd_keyset
-    return below.highestPriorityTypeId() in (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
-
-
 class Operator:
     """One overload of an entry's operator: the calls that leave out the same arguments."""
 
     def __init__(self, operators: Operators, entry: Entry, left_out: tuple[int, ...]) -> None:
-        self._torch, self._operators = operators.torch, operators
+        self._operators, self._pytorch = operators, pytorch_of(entry.library)
         self._entry, self._left_out = entry, left_out
         self._given = [index for index in range(len(entry.names)) if index not in left_out]
-        self._runner = Runner(entry, left_out)
         has_backward = entry.description["backward"] and left_out == entry.usual_results
         self._backward = Backward(entry) if has_backward else None
         self.overload: Any = None
 
-    def define(self, overload: str) -> None:
-        torch, library, entry = self._torch, self._operators.library, self._entry
-        base = _schema_name(entry.name)
+    def _register(self, base: str, overload: str) -> tuple[str, Any]:
+        """Define an overload with all but its gradients. Give its name, and itself."""
+        library, entry = self._operators.library, self._entry
         name = base if overload == "default" else f"{base}.{overload}"
-        tags = (torch.Tag.pt2_compliant_tag, *_reading_tags(torch) * entry.description["reads_back"])
+        tags = (torch.Tag.pt2_compliant_tag, *_reading_tags() * entry.description["reads_back"])
         library.define(name + _schema(entry, self._left_out, overload), tags=tags)
-        self.overload = getattr(getattr(self._operators.namespace, base), overload)
+        defined = getattr(getattr(self._operators.namespace, base), overload)
         library.impl(name, self._real, "CompositeExplicitAutograd")
-        library.impl(name, self._autograd, "Autograd", with_keyset=True)
         # PyTorch's own way with negated views fails for an operator that writes to one and returns nothing.
         library.impl(name, torch.library.fallthrough_kernel, "Negative")
-        torch.library.register_fake(self.overload, self._fake, lib=library)
-        torch.library.register_vmap(self.overload, self._batched, lib=library)
-        if len(self._left_out) > 1:  # so that a program that returns the named tuple can be saved
-            results = entry.tuple_of(self._left_out)
-            torch.utils._pytree._register_namedtuple(results, serialized_type_name=str(self.overload))
+        torch.library.register_fake(defined, self._fake, lib=library)
+        torch.library.register_vmap(defined, self._batched, lib=library)
+        return name, defined
+
+    def define(self, overload: str) -> None:
+        library, base = self._operators.library, _schema_name(self._entry.name)
+        name, self.overload = self._register(base, overload)
+        if REDISPATCH:
+            library.impl(name, self._autograd, "Autograd", with_keyset=True)
+        else:  # the public way to get below autograd is a second operator, which has no gradient
+            inner_name, inner = self._register(f"_tbh_{base}", overload)
+            library.impl(inner_name, torch.library.fallthrough_kernel, "Autograd")
+            library.impl(name, functools.partial(self._autograd_around, inner), "Autograd")
+        if len(self._left_out) > 1:
+            allow_saving(self._entry.tuple_of(self._left_out), str(self.overload))
 
     def _values(self, given: Sequence[Any]) -> list[Any]:
         values = list(given)
@@ -109,12 +106,17 @@ class Operator:
             values.insert(index, None)
         return values
 
+    def _run(self, values: Sequence[Any]) -> Sequence[Any]:
+        results: Sequence[Any] = self._pytorch.run(self._entry, values, True)
+        return results if self._left_out else ()
+
     def _real(self, *given: Any) -> Any:
-        return _packed(self._runner.run(self._values(given)))
+        return _packed(self._run(self._values(given)))
 
     def _fake(self, *given: Any) -> Any:
-        torch, entry, values = self._torch, self._entry, self._values(given)
-        device = self._runner.device(values)
+        entry, values = self._entry, self._values(given)
+        devices = (values[index].device for index in entry.tensors if values[index] is not None)
+        device = next(devices, None) or torch.device(entry.description["variants"][0]["target"])
         for index in entry.tensors:
             if values[index] is not None and values[index].device != device:
                 raise entry.refuse(
@@ -129,7 +131,7 @@ class Operator:
             unknown_size=lambda: torch.library.get_ctx().new_dynamic_size(),
         )
         pairs = zip(self._left_out, types, strict=True)
-        return _packed([allocator(torch, entry, index, result, device)() for index, result in pairs])
+        return _packed([new_result(entry, index, *result, device) for index, result in pairs])
 
     def _batched(self, info: Any, axes: Sequence[int | None], *given: Any) -> tuple[Any, Any]:
         """Nothing says that a kernel's rows are independent, so it runs once for each sample."""
@@ -146,7 +148,7 @@ class Operator:
                 for at in range(info.batch_size)
             )
             rows = [unpacked(self.overload(*sample)) for sample in samples]
-            results = [self._torch.stack(column) for column in zip(*rows, strict=True)]
+            results = [torch.stack(column) for column in zip(*rows, strict=True)]
         return _packed(results), _packed([0] * len(results))
 
     def _recorded(self, run: Callable[..., Any], given: Sequence[Any]) -> Sequence[Any]:
@@ -157,7 +159,7 @@ class Operator:
             return ()
         if len(self._left_out) == len(entry.written):
             return operators.node.apply(self, run, *given)  # type: ignore[no-any-return]
-        writes = Writes(self._torch, entry, self._values(given))
+        writes = Writes(entry, self._values(given))
         results: Sequence[Any] = operators.node.apply(self, run, *given)
         writes.record(operators.refuse_gradient)
         return results
@@ -165,38 +167,34 @@ class Operator:
     def call_directly(self, values: Sequence[Any]) -> list[Any]:
         """Make a returning call that nothing observes, without the cost of PyTorch's dispatcher."""
         given = [values[index] for index in self._given]
-        if needs_gradient(self._torch, given):
+        if needs_gradient(given):
             return list(self._recorded(self._in_node, given))
-        return self._runner.run(values)
+        return list(self._run(values))
 
     def _in_node(self, *given: Any) -> Any:
-        """A node turns gradients off, so there the generated function can take its quick way."""
+        """A node turns gradients off, so there the binding can take its quick way."""
         if self._left_out and self.overload is not None:
-            return self._entry.public(*self._values(given))
+            return self._entry(*self._values(given))
         return self._real(*given)
 
+    def _autograd_around(self, run: Callable[..., Any], *given: Any) -> Any:
+        return _packed(self._recorded(run, given)) if needs_gradient(given) else run(*given)
+
     def _autograd(self, keys: Any, *given: Any) -> Any:
-        torch = self._torch
-        is_recorded = needs_gradient(torch, given)
-        # Compiled code comes this way for each kernel, so it is spared a second trip through the dispatcher.
-        if not is_recorded and _only_a_device_is_below(torch, keys.raw_repr()):
-            return self._real(*given)
-
-        def below_autograd(*given: Any) -> Any:
-            with torch._C._AutoDispatchBelowAutograd():
-                return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *given)
-
-        def for_outer_transforms(*given: Any) -> Any:
-            """A node turns gradients off, but each level of torch.func has a node of its own to record."""
-            with torch.enable_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(True):
-                return below_autograd(*given)
-
-        if not is_recorded:
-            return below_autograd(*given)
-        if not torch._C._are_functorch_transforms_active():
-            return _packed(self._recorded(below_autograd, given))
-        with torch._functorch.utils.enable_single_level_autograd_function():
-            return _packed(self._recorded(for_outer_transforms, given))
+        assert REDISPATCH
+        if not needs_gradient(given):
+            # Compiled code comes this way for each kernel, so it skips a second trip through the dispatcher.
+            if REDISPATCH.only_a_device_is_below(keys):
+                return self._real(*given)
+            return REDISPATCH.below_autograd(self.overload, keys, *given)
+        if not REDISPATCH.is_transformed():
+            return _packed(
+                self._recorded(functools.partial(REDISPATCH.below_autograd, self.overload, keys), given)
+            )
+        with REDISPATCH.one_level():
+            return _packed(
+                self._recorded(functools.partial(REDISPATCH.for_outer_transforms, self.overload, keys), given)
+            )
 
     def forward(self, context: Any, run: Callable[..., Any], given: Sequence[Any]) -> tuple[Any, ...]:
         entry, values, results = self._entry, self._values(given), unpacked(run(*given))
@@ -220,11 +218,9 @@ class Operator:
         tensors = zip([i for i in backward.saved if i in context.types], context.saved_tensors, strict=True)
         values = backward.arguments({**context.scalars, **dict(tensors)}, incoming, zeros_like)
         entry = backward.entry
-        # The generated function is the quickest, but takes strided inputs only if it returns something.
+        # The entry itself is the quickest, but takes strided inputs only if it returns something.
         results = iter(
-            unpacked(entry.public(*values))
-            if entry.usual_results
-            else self._operators.call(entry, values, ())
+            unpacked(entry(*values)) if entry.usual_results else self._operators.call(entry, values, ())
         )
         written = [next(results) if values[i] is None else values[i] for i in entry.written]
         return dict(zip(backward.gives, written, strict=True))
@@ -244,18 +240,17 @@ class Operators:
     """A module's operators."""
 
     def __init__(self, module: str, entries: Sequence[Entry], call: Callable[..., list[Any]]) -> None:
-        self.torch: Any = sys.modules["torch"]
         self.call = call
         names = [_NO_GRADIENT, *(_schema_name(entry.name) for entry in entries)]
         # A module that is reloaded finds its namespace taken, as does "a.b_c" after "a_b.c".
         first = _schema_name(module.replace(".", "_"))
         for name in itertools.chain([first], (f"{first}_{number}" for number in itertools.count(2))):
-            self.namespace = getattr(self.torch.ops, name)
+            self.namespace = getattr(torch.ops, name)
             if not any(hasattr(self.namespace, taken) for taken in names):
                 break
-        self.library = self.torch.library.Library(name, "FRAGMENT")
+        self.library = torch.library.Library(name, "FRAGMENT")
         schema = f"{_NO_GRADIENT}(Tensor gradient, str message) -> Tensor"
-        self.library.define(schema, tags=_reading_tags(self.torch))
+        self.library.define(schema, tags=_reading_tags())
         self.library.impl(_NO_GRADIENT, _refuse_gradient, "CompositeExplicitAutograd")
         self.library.impl(_NO_GRADIENT, lambda gradient, _: gradient.new_zeros(()), "Meta")
         self.refuse_gradient = getattr(self.namespace, _NO_GRADIENT)
@@ -264,7 +259,7 @@ class Operators:
 
     @functools.cached_property
     def node(self) -> Any:
-        """Give the class of autograd's nodes. Unlike a Function, it can stand inside an operator."""
+        """Give the class of autograd's nodes."""
         methods = {
             "forward": staticmethod(
                 lambda context, operator, run, *given: operator.forward(context, run, given)
@@ -273,11 +268,11 @@ class Operators:
                 lambda context, *grads: (None, None, *context.operator.backward(context, grads))
             ),
         }
-        return type("Kernel", (self.torch.autograd.function._SingleLevelFunction,), methods)
+        return type("Kernel", (NODE_BASE,), methods)
 
     def fill(self, entry: Entry, values: Sequence[Any], run: Callable[[], Any]) -> Any:
         """Make a call that returns no tensor, and whose gradients are needed."""
-        writes = Writes(self.torch, entry, values)
+        writes = Writes(entry, values)
         if writes.fill_from_results(lambda inputs: self.call(entry, inputs, entry.usual_results)):
             return None
         result = run()

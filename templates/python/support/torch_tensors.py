@@ -1,76 +1,21 @@
-# Runs an entry on PyTorch's real tensors.
+"""Runs an entry on PyTorch's real tensors."""
 
 from __future__ import annotations
 
-import functools
-import sys
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
-import tvm_ffi
-
+from .arguments import prepare
 from .entries import Entry
-from .frameworks import MASKED
-from .shapes import ResultType
+from .frameworks import MASKED, is_packed_or_vector, on_stream
+from .library import TORCH
+from .torch_private import is_unobserved, new_on_cpu, torch
 
-_MOST_SHAPES_KEPT = 256
-
-
-@functools.cache
-def _tests_for(torch: Any) -> tuple[Callable[[], Any], Callable[[Any], bool]]:
-    """To look up the parts of these in each call would take as long as to call them."""
-    core, plain, parameter = torch._C, torch.Tensor, torch.nn.Parameter
-    forward_ad, profiler = vars(torch.autograd.forward_ad), vars(torch.autograd.profiler)
-    is_compiling, is_tracing = torch.compiler.is_dynamo_compiling, core._is_tracing
-    dispatch_modes, has_function_mode = core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled
-    is_transformed = core._are_functorch_transforms_active
-
-    def unobserved_torch() -> Any:
-        """Give `torch`, or None if a compiler, a transform or a mode has to see calls, as operators."""
-        if is_compiling() or dispatch_modes() or has_function_mode() or is_transformed() or is_tracing():
-            return None
-        return None if forward_ad["_current_level"] >= 0 or profiler["_is_profiler_enabled"] else torch
-
-    def is_plain(tensor: Any) -> bool:
-        """Say whether it is PyTorch's, and a kernel can take it as it is."""
-        try:
-            return (
-                (type(tensor) is plain or type(tensor) is parameter)
-                and not (tensor.requires_grad and core.is_grad_enabled())
-                and not tensor.is_neg()
-                and tensor.is_contiguous()
-            )
-        except RuntimeError:  # a sparse tensor has no strides
-            return False
-
-    return unobserved_torch, is_plain
+_DEVICE_NAMES = {1: "cpu", 2: "cuda"}  # by DLPack's numbers
 
 
-def unobserved_torch() -> Any:
-    torch = sys.modules.get("torch")
-    return None if torch is None or torch.compiler.is_dynamo_compiling() else _tests_for(torch)[0]()
-
-
-def is_plain(tensor: Any) -> bool:
-    return _tests_for(sys.modules["torch"])[1](tensor)
-
-
-def empty_like(tensor: Any) -> Any:
-    return sys.modules["torch"].empty_like(tensor)
-
-
-# tvm-ffi has loaded PyTorch by now, if it is installed, and then each of those three has a quicker form.
-# To rebind them later would make PyTorch recompile.
-if _torch := sys.modules.get("torch"):
-    unobserved_torch, is_plain = _tests_for(_torch)  # type: ignore[assignment]
-    empty_like = _torch.empty_like
-
-
-def is_dense(torch: Any, tensor: Any) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
-
-
-def check_dense(torch: Any, entry: Entry, index: int, tensor: Any) -> None:
+def check_dense(entry: Entry, index: int, tensor: Any) -> None:
     if type(tensor) is not torch.Tensor and isinstance(tensor, torch.masked.MaskedTensor):
         raise entry.refuse(TypeError, index, MASKED)
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
@@ -78,84 +23,69 @@ def check_dense(torch: Any, entry: Entry, index: int, tensor: Any) -> None:
         raise entry.refuse(TypeError, index, f"is a {kind} tensor, but a kernel takes only dense ones")
 
 
-def allocator(torch: Any, entry: Entry, index: int, result: ResultType, device: Any) -> Callable[[], Any]:
-    shape, name = result
-    dtype = getattr(torch, name, None)
-    if dtype is None or tvm_ffi.dtype(name).bits % 8:
+def new_result(entry: Entry, index: int, shape: Sequence[Any], name: str, device: Any) -> Any:
+    if (dtype := getattr(torch, name, None)) is None or is_packed_or_vector(name):
         raise entry.refuse(TypeError, index, f"is of dtype {name}, which PyTorch does not have")
-    allocate = torch.zeros if entry.roles[index] == "inout" else torch.empty
-    return functools.partial(allocate, shape, dtype=dtype, device=device)
+    return torch.empty(shape, dtype=dtype, device=device)
 
 
-class Runner:
-    """Runs the calls of an entry that leave out the same arguments."""
+class PyTorch:
+    """What a library's binding needs for PyTorch's tensors. interfaces/python/calls.c uses these names."""
 
-    def __init__(self, entry: Entry, left_out: tuple[int, ...]) -> None:
-        self._torch: Any = sys.modules["torch"]
-        self._entry, self._left_out, self._strided = entry, left_out, self._torch.strided
-        self._tensors = [index for index in entry.tensors if index not in left_out]
-        self._written = [index for index in entry.written if index not in left_out]
-        self._scalars = [index for index, role in enumerate(entry.roles) if role == "scalar"]
-        self._allocators: dict[tuple[Any, ...], dict[int, Callable[[], Any]]] = {}  # by the arguments' types
+    def __init__(self, library: Any) -> None:
+        self.is_unobserved, self.is_grad_enabled = is_unobserved, torch.is_grad_enabled
+        self.increment_version, self.new_on_cpu = torch.autograd.graph.increment_version, new_on_cpu
+        self.can_return = library.operators is not None  # since the first such call registers them
+        self._library, functions = library, getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        self._types = (torch.Tensor, torch.nn.Parameter)
+        self._is_read = all(library.reads_type(kind, TORCH, self, functions) for kind in self._types)
 
-    def _find_allocators(self, values: Sequence[Any]) -> dict[int, Callable[[], Any]]:
-        """Ask the dispatcher, which also words any error. A result that depends on the data gets none."""
-        hidden = list(values)  # or tvm-ffi would hand the results, which have no data, to PyTorch
-        for index in self._tensors:
-            hidden[index] = None if values[index] is None else tvm_ffi.from_dlpack(values[index].detach())
-        likes, device = self._entry.describe_results(hidden, self._left_out), self.device(values)
-        return {
-            index: allocator(self._torch, self._entry, index, (tuple(like.shape), str(like.dtype)), device)
-            for index, like in zip(self._left_out, likes, strict=True)
-            if -1 not in like.shape
-        }
+    def value_of(self, tensor: Any) -> Any:
+        if not self._is_read:
+            return torch.utils.dlpack.to_dlpack(tensor)
+        return tensor if type(tensor) in self._types else tensor.as_subclass(torch.Tensor)
 
-    def _run_returning(self, values: list[Any], key: tuple[Any, ...]) -> None:
-        if (allocators := self._allocators.get(key)) is None:  # which costs more than a small kernel does
-            if len(self._allocators) >= _MOST_SHAPES_KEPT:
-                self._allocators.clear()
-            allocators = self._allocators[key] = self._find_allocators(values)
-        for index, allocate in allocators.items():
-            values[index] = allocate()
-        if len(allocators) == len(self._left_out):
-            self._entry.copying(*values)
-            return
-        for index, tensor in self._entry.run_copying(
-            values, [i for i in self._left_out if i not in allocators]
-        ):
-            values[index] = (
-                tensor if isinstance(tensor, self._torch.Tensor) else self._torch.from_dlpack(tensor)
-            )
+    def allocate(
+        self, entry: Entry, index: int, shape: Sequence[int], dtype: str, device: tuple[int, int]
+    ) -> Any:
+        if device[0] not in _DEVICE_NAMES:
+            raise entry.refuse(TypeError, index, "would be on a device that PyTorch does not have")
+        result = new_result(entry, index, shape, dtype, f"{_DEVICE_NAMES[device[0]]}:{device[1]}")
+        return result, self.value_of(result)
 
-    def device(self, values: Sequence[Any]) -> Any:
-        for index in self._tensors:
-            if values[index] is not None:
-                return values[index].device
-        return self._torch.device(self._entry.description["variants"][0]["target"])
-
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
-        """Take tensors of any strides, and give the results."""
-        torch, entry, values = self._torch, self._entry, list(arguments)
-        key: list[Any] = []
-        for index in self._tensors:
-            if (tensor := values[index]) is None:  # an optional input
-                key.append(None)
+    def run(self, entry: Entry, arguments: Sequence[Any], may_copy: bool) -> Any:
+        """Make a call in which at least the results are PyTorch's. It takes other libraries' arrays too."""
+        values, copies = list(arguments), {}
+        stream: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        for index, value in enumerate(arguments):
+            if not isinstance(value, torch.Tensor) or index not in entry.tensors:
+                values[index] = prepare(entry, index, value)
                 continue
-            if tensor.layout is not self._strided or tensor.is_nested or tensor.is_quantized:
-                check_dense(torch, entry, index, tensor)
-            if tensor.is_neg():
-                tensor = tensor.resolve_neg()
+            if value.layout is not torch.strided or value.is_nested or value.is_quantized:
+                check_dense(entry, index, value)
+            if value.is_neg():
+                value = value.resolve_neg()
             # The dispatcher copies a strided input itself, but quickly only on the CPU.
-            values[index] = tensor if tensor.is_cpu and index not in self._written else tensor.contiguous()
-            key += tensor.shape, tensor.dtype, tensor.device
-        for index in self._scalars:
-            key.append(values[index] if isinstance(values[index], int) else None)
-        if self._left_out:
-            self._run_returning(values, tuple(key))
-        else:
-            entry.copying(*values)
-        for index in self._written:
-            if values[index] is not arguments[index]:
-                arguments[index].detach().copy_(values[index])
-            torch.autograd.graph.increment_version(arguments[index])
-        return [values[index] for index in self._left_out]
+            if may_copy and (index in entry.written or not value.is_cpu):
+                value = value.contiguous()
+            if index in entry.written:
+                copies[index] = value
+            if not self._is_read and value.is_cuda:
+                device = (10 if torch.version.hip else 2, value.device.index)
+                stream = on_stream(self._library, device, torch.cuda.current_stream(value.device).cuda_stream)
+            values[index] = self.value_of(value)
+        with stream:
+            results = entry.run(self, may_copy, *values)
+        for index, value in copies.items():
+            if value is not arguments[index]:
+                arguments[index].detach().copy_(value)
+            self.increment_version(arguments[index])
+        return results
+
+
+def pytorch_of(library: Any) -> PyTorch:
+    if library.pytorch is None:
+        with library.registering:
+            library.pytorch = library.pytorch or PyTorch(library)
+    framework: PyTorch = library.pytorch
+    return framework

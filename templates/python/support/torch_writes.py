@@ -1,4 +1,4 @@
-# Tells autograd of the tensors that a call is given to write.
+"""Tells autograd of the tensors that a call is given to write."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from typing import Any
 
 from .entries import Entry
 from .gradients import why_no_gradient
+from .torch_private import NODE_BASE, base_of, torch
 
 
 def _is_leaf_with_gradient(tensor: Any) -> bool:
-    base = tensor if tensor._base is None else tensor._base
+    base = base_of(tensor)
     return bool(base.is_leaf and base.requires_grad)
 
 
 @functools.cache
-def _written_node(torch: Any) -> Any:
+def _written_node() -> Any:
     """Give the class of the nodes that take the place of a written tensor's history."""
 
     def forward(context: Any, tensor: Any, refuse: Any, messages: Sequence[str], *sources: Any) -> Any:
@@ -35,14 +36,14 @@ def _written_node(torch: Any) -> Any:
         return (torch.zeros_like(gradient), None, None, *refused)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type("Written", (torch.autograd.function._SingleLevelFunction,), methods)
+    return type("Written", (NODE_BASE,), methods)
 
 
 class Writes:
     """Made before the kernel runs, for a call in which some argument needs a gradient."""
 
-    def __init__(self, torch: Any, entry: Entry, values: Sequence[Any]) -> None:
-        self._torch, self._entry, self._values = torch, entry, values
+    def __init__(self, entry: Entry, values: Sequence[Any]) -> None:
+        self._entry, self._values = entry, values
         floats = [i for i, x in enumerate(values) if isinstance(x, torch.Tensor) and x.is_floating_point()]
         # To step a leaf, as an optimizer does, loses nothing: later gradients are those of its new value.
         leaves = [i for i in floats if i in entry.written and _is_leaf_with_gradient(values[i])]
@@ -64,7 +65,7 @@ class Writes:
         if not (self._needing and entry.description["backward"] and returns_all):
             return False
         for index, role in enumerate(entry.roles):
-            is_tensor = isinstance(values[index], self._torch.Tensor)
+            is_tensor = isinstance(values[index], torch.Tensor)
             if role == "inout" or is_tensor != (index in entry.tensors):
                 return False
         results = call([None if index in entry.written else value for index, value in enumerate(values)])
@@ -77,7 +78,7 @@ class Writes:
 
     def record(self, refuse: Callable[[Any, str], Any]) -> None:
         """After the kernel has run, have each written tensor raise if a gradient is to flow through it."""
-        torch, sources = self._torch, [self._values[index] for index in self._sources]
+        sources = [self._values[index] for index in self._sources]
         for index in self._written:
             messages = [why_no_gradient(self._entry, None, index, source) for source in self._sources]
-            _written_node(torch).apply(self._values[index], refuse, messages, *sources)
+            _written_node().apply(self._values[index], refuse, messages, *sources)

@@ -2,6 +2,8 @@
 #ifndef TBH_CALL_H_
 #define TBH_CALL_H_
 
+#include <stdlib.h>
+
 #include "driver.h"
 #include "module.h"
 
@@ -11,9 +13,24 @@ typedef enum {
   DESCRIBE_ONLY, /* gives the results without data, and runs nothing */
 } CallMode;
 
+enum {
+  DECLINED = 1,
+  HELD_BY_PYTHON = -2, /* a failure whose error Python has already */
+  FEW_PARAMETERS = 16, /* for as many, a call's arrays are on the stack */
+};
+
+/* What an interface adds to its calls. Each but the first is optional, and each gives 0, -1 or HELD_BY_PYTHON. */
+typedef struct Caller {
+  /* Gives a contiguous tensor, as an argument, with the device, dtype and shape of `like`. Or it gives DECLINED. */
+  int (*allocate)(struct Caller* self, int32_t parameter, const DLTensor* like, TVMFFIAny* made);
+  void (*before_kernel)(struct Caller* self);
+  int (*check_signals)(struct Caller* self);
+} Caller;
+
 typedef struct {
   const TbhEntry* entry;
   CallMode mode;
+  Caller* caller;
   Binding binding;
   DLDevice device;
   const TbhDriver* driver;
@@ -43,11 +60,17 @@ static int make_view(const TbhDriver* driver, int32_t device, void* data, size_t
 
 typedef enum { NO_DATA, ANY_DATA, ZEROS } Filling;
 
-/* Makes a contiguous tensor with the device, dtype and shape of `like`. */
-static int make_result(DLTensor* like, Filling filling, TVMFFIObjectHandle* tensor);
+/* Makes a contiguous tensor for a parameter, with the device, dtype and shape of `like`. */
+static int make_result(const Call* call, int32_t parameter, const DLTensor* like, Filling filling, TVMFFIAny* made);
 
-/* The requests of control.c that only this runtime knows. Gives 1 for any other. */
-static int serve_request(const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result);
-#define IS_REQUEST(name, count) (num_args == (count) + 1 && is_string(args, name))
+/* Gives `on_stack` if that has room, or else new memory. Raises if it gives NULL. */
+static void* room_for(void* on_stack, size_t room, size_t bytes) {
+  void* memory = bytes <= room ? on_stack : malloc(bytes);
+  return memory ? memory : (raise_no_memory(), NULL);
+}
+
+static void free_room(void* memory, const void* on_stack) {
+  if (memory != on_stack) free(memory);
+}
 
 #endif

@@ -15,19 +15,35 @@ static int refuse(const Call* call, int32_t index, const char* kind, const char*
                    complaint);
 }
 
+static const char* kind_of(const TVMFFIAny* value) {
+  switch (value->type_index) {
+    case kTVMFFINone:
+      return "None";
+    case kTVMFFIInt:
+    case kTVMFFIBigInt:
+      return "int";
+    case kTVMFFIBool:
+      return "bool";
+    case kTVMFFIFloat:
+      return "float";
+    case kTVMFFIDLTensorPtr:
+    case kTVMFFITensor:
+      return value->v_ptr ? "an array" : "NULL";
+    case kTVMFFIArray:
+      return "a list or tuple";
+    default:
+      return string_of(value).size ? "str" : "an object without DLPack";
+  }
+}
+
 static int refuse_kind(const Call* call, int32_t index) {
   const TbhParameter* parameter = &call->binding.parameters[index];
   if (index >= call->binding.num_args) return refuse(call, index, "TypeError", "is missing");
-  const TVMFFIAny* value = &call->binding.args[index];
-  TVMFFIByteArray found = TVMFFIGetTypeInfo(value->type_index)->type_key;
-  if (value->type_index == kTVMFFIArray) found = (TVMFFIByteArray){"a list or tuple", 15};
-  if (value->type_index == kTVMFFIOpaquePyObject) found = (TVMFFIByteArray){"an object without DLPack", 24};
-  if (string_of(value).size) found = (TVMFFIByteArray){"str", 3};
   const char* wanted = TBH_IS_TENSOR(parameter)             ? "an array"
                        : is_integer_dtype(parameter->dtype) ? "an integer"
                                                             : "a number";
-  return refuse(call, index, "TypeError", "must be %s (%s), not %.*s", wanted, parameter->type, (int)found.size,
-                found.data);
+  return refuse(call, index, "TypeError", "must be %s (%s), not %s", wanted, parameter->type,
+                kind_of(&call->binding.args[index]));
 }
 
 static Phrase shape_phrase(const DLTensor* tensor) { return sizes_phrase(tensor->shape, tensor->ndim); }

@@ -99,14 +99,23 @@ static int choose_variant(Call* call, const TbhRoute* route) {
   return refuse_call(call, nearest);
 }
 
-static int dispatch(const TbhEntry* entry, CallMode mode, const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result) {
-  Call call = {entry, mode, {entry->parameters, entry->num_parameters, args, num_args}, {kDLCPU, 0}, NULL, NULL, 0, false};
+/* Gives how many outputs were left out, which are then in `results`, or else -1 or HELD_BY_PYTHON. With none, the first
+ * of `results` is what the kernel returned. It has room for every parameter, and at least for one. */
+static int dispatch(const TbhEntry* entry, CallMode mode, Caller* caller, const TVMFFIAny* args, int32_t num_args,
+                    TVMFFIAny* results) {
+  Call call = {entry, mode, caller, {entry->parameters, entry->num_parameters, args, num_args}, {kDLCPU, 0}, NULL, NULL, 0, false};
   const TbhRoute* route = first_route(entry);
   if (!route || count_results(&call) != 0 || !(route = find_route(&call, route))) return -1;
   if (choose_variant(&call, route) != 0 || check_arguments(&call) != 0) return -1;
-  return call.num_results || mode == DESCRIBE_ONLY ? run_with_results(&call, result) : run_call(&call, result);
+  *results = (TVMFFIAny){0};
+  if (call.num_results) return run_with_results(&call, results);
+  return mode == DESCRIBE_ONLY ? 0 : run_call(&call, results);
 }
 
-int tbh_dispatch(const TbhEntry* entry, const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result) {
-  return dispatch(entry, PLAIN_CALL, args, num_args, result);
+/* Raises if it gives NULL. */
+static const TbhEntry* find_entry(const TVMFFIAny* name) {
+  for (size_t i = 0; i < tbh_module.num_entries; ++i) {
+    if (is_string(name, tbh_module.entries[i]->name)) return tbh_module.entries[i];
+  }
+  return tbh_raise("KeyError", "there is no kernel \"%s\"", string_phrase(name).text), NULL;
 }

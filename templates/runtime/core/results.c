@@ -73,48 +73,40 @@ static int find_shape(const Call* call, int32_t index, DLTensor* like) {
   return check_count(call, index, element_count(like));
 }
 
-static int add_result(const Call* call, int32_t index, TVMFFIAny* argument) {
+static int add_result(Call* call, int32_t index, TVMFFIAny* argument) {
   const TbhParameter* parameter = &call->binding.parameters[index];
   int32_t leader = parameter->has_leading_axes ? find_leader(&call->binding) : -1;
   size_t most = (size_t)parameter->ndim + (size_t)(leader < 0 ? 1 : tensor_at(&call->binding, leader)->ndim);
-  DLTensor like = {NULL, call->device, 0, parameter->dtype, calloc(most, sizeof(int64_t)), NULL, 0};
-  if (!like.shape) return raise_no_memory();
+  int64_t on_stack[16];
+  DLTensor like = {NULL, call->device, 0, parameter->dtype, room_for(on_stack, sizeof on_stack, most * sizeof(int64_t)), NULL, 0};
+  if (!like.shape) return -1;
   Filling filling = call->mode == DESCRIBE_ONLY ? NO_DATA : parameter->role == TBH_OUTPUT ? ANY_DATA : ZEROS;
-  TVMFFIObjectHandle tensor = NULL;
   int status = find_shape(call, index, &like);
-  if (status == 0 && make_result(&like, filling, &tensor) != 0) status = blame(call->entry->name);
-  if (status == 0) *argument = (TVMFFIAny){.type_index = kTVMFFITensor, .v_obj = tensor};
-  free(like.shape);
+  if (status == 0 && (status = make_result(call, index, &like, filling, argument)) == -1) blame(call->entry->name);
+  if (status == 0 && filling != NO_DATA) status = check_tensor(call, index, tensor_of(argument));
+  free_room(like.shape, on_stack);
   return status;
 }
 
-/* One result is returned as it is, and several in an array. */
-static int run_with_results(Call* call, TVMFFIAny* result) {
+/* Gives the number of results, which go to the start of `results`, or else a failure's status. */
+static int run_with_results(Call* call, TVMFFIAny* results) {
   int32_t count = call->binding.num_parameters, made = 0;
-  TVMFFIAny* args = calloc(3 * (size_t)count, sizeof *args);
-  if (!args) return raise_no_memory();
-  TVMFFIAny *results = args + count, *from_model = results + count;
+  TVMFFIAny on_stack[FEW_PARAMETERS], *args = room_for(on_stack, sizeof on_stack, (size_t)count * sizeof *args);
+  if (!args) return -1;
   Binding given = call->binding;
   int status = 0;
-  for (int32_t i = 0; status == 0 && i < count; ++i) {
-    if (!is_result(&given, i)) {
-      if (i < given.num_args) args[i] = given.args[i];
-    } else if (!given.parameters[i].depends_on_data || call->mode == DESCRIBE_ONLY) {
-      status = add_result(call, i, &args[i]);
-    }
+  for (int32_t i = 0; i < count; ++i) {
+    results[i] = (TVMFFIAny){0};
+    args[i] = i < given.num_args ? given.args[i] : results[i];
+    bool is_known = !given.parameters[i].depends_on_data || call->mode == DESCRIBE_ONLY;
+    if (status == 0 && is_known && is_result(&given, i)) status = add_result(call, i, &args[i]);
   }
   call->binding.args = args, call->binding.num_args = count;
-  if (status == 0 && call->mode != DESCRIBE_ONLY) {
-    if ((status = check_arguments(call)) == 0) status = run_call(call, from_model);
-  }
+  if (status == 0 && call->mode != DESCRIBE_ONLY) status = run_call(call, results); /* a model puts the others there */
   for (int32_t i = 0; i < count; ++i) {
-    const TVMFFIAny* tensor = is_left_out(&call->binding, i) ? &from_model[i] : &args[i];
-    if (is_result(&given, i) && tensor->type_index == kTVMFFITensor) results[made++] = *tensor;
+    if (is_result(&given, i)) results[made++] = args[i].type_index == kTVMFFINone ? results[i] : args[i];
   }
-  if (status == 0) {
-    status = made == 1 ? TVMFFIAnyViewToOwnedAny(results, result) : call_global("ffi.Array", results, made, result);
-  }
-  while (made > 0) TVMFFIObjectDecRef(results[--made].v_obj);
-  free(args);
-  return status;
+  while (status != 0 && made > 0) release_value(&results[--made]);
+  free_room(args, on_stack);
+  return status == 0 ? made : status;
 }

@@ -4,12 +4,16 @@
 #include "driver.h"
 #include "module.h"
 
-/* On Windows, the address of an imported function is no constant. */
-static int call_function(TVMFFIObjectHandle function, TVMFFIAny* args, int32_t num_args, TVMFFIAny* result) {
-  return TVMFFIFunctionCall(function, args, num_args, result);
+static int init_once(void** handle, int (*init)(void** result)) {
+  static TbhMutex lock = TBH_MUTEX_INIT;
+  if (tbh_load_pointer(handle)) return 0;
+  tbh_lock(&lock);
+  void* made = *handle;
+  int status = made ? 0 : init(&made);
+  if (status == 0) tbh_store_pointer(handle, made);
+  tbh_unlock(&lock);
+  return status;
 }
-
-static int init_once(void** handle, int (*init)(void** result)) { return TVMFFIHandleInitOnce(handle, init); }
 
 #define SLOT(name, function) \
   TBH_HIDDEN void (*const TBH_NAME(tbh_slot_##name))(void) = (void (*)(void))function

@@ -16,10 +16,40 @@ typedef struct {
 static const TbhDriver* const own_drivers[] = {&tbh_cpu_driver, TBH_DRIVERS};
 #define NUM_DRIVERS ((int)(sizeof own_drivers / sizeof *own_drivers))
 
-static Devices own_devices[NUM_DRIVERS];
-static void* devices_in_use[NUM_DRIVERS]; /* ours, or another library's */
-static void* devices_are_shared;
 static Devices host_devices = {.driver = &tbh_cpu_driver, .count = 1};
+
+#define MOST_DEVICE_TYPES 32
+
+/* What our libraries in a process have in common. Each part is that of the first to need it. */
+typedef struct {
+  ThreadState* (*thread_state)(void); /* a driver raises its errors, and finds its stream, in this */
+  void* devices[MOST_DEVICE_TYPES];
+  void* faults[MOST_DEVICE_TYPES];
+} Shared;
+
+static Shared* shared(void) {
+  static Shared own = {.thread_state = own_thread_state};
+  static void* found;
+  if (NUM_DRIVERS == 1) return &own;
+  if (!tbh_load_pointer(&found)) {
+    void** slot = tbh_process_slot();
+    tbh_pin_library();
+    tbh_replace_pointer(slot, NULL, &own);
+    tbh_store_pointer(&found, tbh_load_pointer(slot));
+  }
+  return tbh_load_pointer(&found);
+}
+
+static ThreadState* thread_state(void) { return shared()->thread_state(); }
+
+/* Gives what is at `place`, which becomes a copy of `own` if it is NULL. Raises if it gives NULL. */
+static void* share(void** place, const void* own, size_t size) {
+  if (tbh_load_pointer(place)) return tbh_load_pointer(place);
+  void* copy = malloc(size);
+  if (!copy) return raise_no_memory(), NULL;
+  if (!tbh_replace_pointer(place, NULL, memcpy(copy, own, size))) free(copy);
+  return tbh_load_pointer(place);
+}
 
 /* The driver's place in own_drivers, or -1. */
 static int driver_of_type(int32_t device_type) {
@@ -27,42 +57,6 @@ static int driver_of_type(int32_t device_type) {
     if ((int32_t)own_drivers[i]->device_type == device_type) return i;
   }
   return -1;
-}
-
-static TBH_PACKED(give_pointer) {
-  (void)args, (void)num_args;
-  *result = (TVMFFIAny){.type_index = kTVMFFIOpaquePtr, .v_ptr = self};
-  return 0;
-}
-
-/* Gives what another library has published for a driver under that key, or else publishes `own`. */
-static int share(int index, const char* key, void* own, void** found) {
-  char text[96];
-  int size = snprintf(text, sizeof text, "tvm_buildhook.%s.%s%d", own_drivers[index]->name, key, TBH_DRIVER_ABI);
-  TVMFFIByteArray name = {text, (size_t)size};
-  TVMFFIObjectHandle function = NULL;
-  if (TVMFFIFunctionGetGlobal(&name, &function) != 0) return -1;
-  TVMFFIAny pointer = {.v_ptr = own};
-  int status;
-  if (function) {
-    status = TVMFFIFunctionCall(function, NULL, 0, &pointer);
-  } else {
-    tbh_pin_library();
-    if (TVMFFIFunctionCreate(own, give_pointer, NULL, &function) != 0) return -1;
-    status = TVMFFIFunctionSetGlobal(&name, function, 0);
-  }
-  TVMFFIObjectDecRef(function);
-  *found = pointer.v_ptr;
-  return status;
-}
-
-static int share_drivers(void** done) {
-  for (int i = 1; i < NUM_DRIVERS; ++i) {
-    own_devices[i] = (Devices){own_drivers[i], TBH_MUTEX_INIT, NULL, 0, tbh_fork_count, 0};
-    if (share(i, "abi", &own_devices[i], &devices_in_use[i]) != 0) return -1;
-  }
-  *done = devices_in_use;
-  return 0;
 }
 
 /* A driver's threads and handles do not come along into a forked child, where using them hangs. */
@@ -73,9 +67,9 @@ static bool was_opened_before_fork(const Devices* devices) {
 /* Gives a driver's devices, or raises. Host code calls it only for a driver that the dispatcher opened. */
 static Devices* open_devices(int index) {
   if (index == 0 || NUM_DRIVERS == 1) return &host_devices;
-  /* tvm-ffi's lock is the one that all libraries have in common. */
-  if (TVMFFIHandleInitOnce(&devices_are_shared, share_drivers) != 0) return NULL;
-  Devices* devices = devices_in_use[index];
+  Devices own = {own_drivers[index], TBH_MUTEX_INIT, NULL, 0, tbh_fork_count, 0};
+  Devices* devices = share(&shared()->devices[own.driver->device_type], &own, sizeof own);
+  if (!devices) return NULL;
   if (!tbh_load_pointer(&devices->opened)) {
     tbh_lock(&devices->lock);
     int status = devices->opened ? 0 : devices->driver->open(&devices->count);

@@ -28,7 +28,7 @@ typedef struct {
   uint32_t raised;
 } Pending;
 
-/* Other libraries read this, so it can never change. */
+/* Other libraries read this, so it is part of TBH_DRIVER_ABI. */
 typedef struct {
   TbhMutex lock;
   void* tests;   /* the newest */
@@ -37,8 +37,6 @@ typedef struct {
   Pending* (*pending)(int32_t device_type);
 } Faults;
 
-static Faults own_faults[NUM_DRIVERS], *faults_in_use[NUM_DRIVERS];
-static void* faults_are_shared;
 static TBH_THREAD_LOCAL const char* current_place; /* the nodes of the model's step that runs */
 
 static Pending* own_pending(int32_t device_type) {
@@ -46,18 +44,9 @@ static Pending* own_pending(int32_t device_type) {
   return &pending[driver_of_type(device_type)];
 }
 
-static int share_faults(void** done) {
-  for (int i = 1; i < NUM_DRIVERS; ++i) {
-    own_faults[i] = (Faults){.lock = TBH_MUTEX_INIT, .pending = own_pending};
-    if (share(i, "faults", &own_faults[i], (void**)&faults_in_use[i]) != 0) return -1;
-  }
-  *done = faults_in_use;
-  return 0;
-}
-
 static Faults* faults_of(DLDevice device) {
-  if (TVMFFIHandleInitOnce(&faults_are_shared, share_faults) != 0) return NULL;
-  return faults_in_use[driver_of_type(device.device_type)];
+  Faults own = {.lock = TBH_MUTEX_INIT, .pending = own_pending};
+  return share(&shared()->faults[device.device_type], &own, sizeof own);
 }
 
 /* Another library's tensor can be read after a wait that we never see. Only a broken device shows there. */
@@ -203,10 +192,7 @@ static int look_for_faults(const TbhDriver* driver, DLDevice device, bool has_wa
 /* Follows a wait for a device, which gave `status`. */
 static int after_wait(const TbhDriver* driver, DLDevice device, int status) {
   if (device.device_type == kDLCPU) return status;
-  TVMFFIObjectHandle error = NULL;
-  if (status != 0) TVMFFIErrorMoveFromRaised(&error);
-  bool has_fault = look_for_faults(driver, device, status == 0) != 0;
-  if (error && !has_fault) TVMFFIErrorSetRaised(error);
-  if (error) TVMFFIObjectDecRef(error);
-  return has_fault ? -1 : status;
+  if (status == 0) return look_for_faults(driver, device, true);
+  TbhError error = *take_error();
+  return look_for_faults(driver, device, false) != 0 ? -1 : tbh_raise(error.kind, "%s", error.message);
 }

@@ -70,7 +70,5 @@ static int look_up_function(void* context, const char* name, TVMFFIObjectHandle*
   if (*out) return 0;
   TVMFFISafeCallType own = find_sort(name);
   if (!own) own = find_reporter(name);
-  if (own) return TVMFFIFunctionCreate(NULL, own, NULL, out);
-  if (TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, strlen(name)}, out) != 0) return -1;
-  return *out ? 0 : tbh_raise("RuntimeError", "it calls the function \"%s\", which is not registered", name);
+  return own ? new_function(NULL, own, out) : find_global(name, out);
 }

@@ -145,13 +145,12 @@ static int make_device_function(DeviceFunction found, TVMFFIObjectHandle* out) {
     function->roles[i] = role_of(found.info.tags[i]);
     function->num_values += function->roles[i] != NO_VALUE;
   }
-  tbh_pin_library(); /* the driver, which may be another library's, now points into our blob */
-  return TVMFFIFunctionCreate(function, call_device_function, NULL, out);
+  return new_function(function, call_device_function, out);
 }
 
 /* Leaves `out` NULL if neither the unit's module nor its driver has the function. */
 static int find_device_function(const TbhContext* context, const char* name, TVMFFIObjectHandle* out) {
-  if (strcmp(name, "__tvm_set_device") == 0) return TVMFFIFunctionCreate(NULL, set_device, NULL, out);
+  if (strcmp(name, "__tvm_set_device") == 0) return new_function(NULL, set_device, out);
   DeviceFunction found = {.module_index = context->module_index};
   while (strcmp(own_drivers[found.driver_index]->name, context->target) != 0) {
     if (++found.driver_index == NUM_DRIVERS) return tbh_raise("RuntimeError", "no driver is named %s", context->target);
@@ -166,5 +165,5 @@ static int find_device_function(const TbhContext* context, const char* name, TVM
   const Devices* devices = open_devices(found.driver_index);
   if (!devices) return -1;
   TVMFFISafeCallType builtin = devices->driver->find_builtin ? devices->driver->find_builtin(name) : NULL;
-  return builtin ? TVMFFIFunctionCreate(NULL, builtin, NULL, out) : 0;
+  return builtin ? new_function(NULL, builtin, out) : 0;
 }

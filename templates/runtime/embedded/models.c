@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <tvm/ffi/extra/c_env_api.h>
 
 #include "core/call.h"
 #include "os/os.h"
@@ -85,23 +84,10 @@ static int make_tensor(Frame* frame, const TbhStep* step) {
   return tensor->data = frame->storages[step->storage].data, 0;
 }
 
-/* For `bench`: the function that this thread's models call before each unit, with its arguments and its number, and
- * after it with nothing. */
-static TBH_THREAD_LOCAL TVMFFIObjectHandle observer;
-
-static int set_observer(const TVMFFIAny* function) {
-  if (observer) TVMFFIObjectDecRef(observer);
-  observer = function->type_index == kTVMFFIFunction ? function->v_obj : NULL;
-  return observer ? TVMFFIObjectIncRef(observer) : 0;
-}
-
-static int run_observed(Frame* frame, const TbhStep* step) {
-  TVMFFIAny nothing = {0};
-  set_number(&frame->operands[step->num_sizes], step->other);
-  if (TVMFFIFunctionCall(observer, frame->operands, step->num_sizes + 1, &nothing) != 0) return -1;
-  int status = frame->model->units[step->other](NULL, frame->operands, step->num_sizes, &nothing);
-  return status ? status : TVMFFIFunctionCall(observer, NULL, 0, &nothing);
-}
+/* For `bench`: the function that this thread's models call before each unit, with its number and its arguments, and
+ * after it with -1. */
+typedef void (*Observer)(int32_t unit, const TVMFFIAny* operands, int32_t count);
+static TBH_THREAD_LOCAL Observer observer;
 
 /* Each of the step's sizes is an argument of the unit `other`: a slot as it is, or else a number. */
 static int run_unit(Frame* frame, const TbhStep* step) {
@@ -115,11 +101,12 @@ static int run_unit(Frame* frame, const TbhStep* step) {
       set_number(&frame->operands[i], value);
     }
   }
-  if (observer) return run_observed(frame, step);
+  if (observer) observer(step->other, frame->operands, step->num_sizes);
   TVMFFIAny nothing = {0};
   current_place = step->text;
   int status = frame->model->units[step->other](NULL, frame->operands, step->num_sizes, &nothing);
   current_place = NULL;
+  if (observer && status == 0) observer(-1, NULL, 0);
   return status == -1 && step->text ? amend_error(step->text, ": ", NULL, 0) : status;
 }
 
@@ -177,10 +164,9 @@ static int give_result(Frame* frame, const TbhStep* step) {
   DLTensor *value = tensor_of(&frame->slots[step->other]), *given = tensor_at(&frame->binding, step->slot);
   if (!given) {
     DLTensor like = {NULL, frame->call->device, value->ndim, value->dtype, value->shape, NULL, 0};
-    TVMFFIObjectHandle made = NULL;
-    if (make_result(&like, ANY_DATA, &made) != 0) return -1;
-    frame->results[step->slot] = (TVMFFIAny){.type_index = kTVMFFITensor, .v_obj = made};
-    given = object_body(made);
+    int status = make_result(frame->call, step->slot, &like, ANY_DATA, &frame->results[step->slot]);
+    if (status != 0) return status;
+    given = tensor_of(&frame->results[step->slot]);
   } else if (memcmp(given->shape, value->shape, (size_t)value->ndim * sizeof(int64_t)) != 0) {
     return tbh_raise("ValueError", "argument '%s' has shape %s, but for this data it must have %s: leave it out",
                      frame->binding.parameters[step->slot].name, sizes_phrase(given->shape, given->ndim).text,
@@ -194,7 +180,8 @@ static int poll_signals(Frame* frame) {
   uint64_t now = tbh_milliseconds(), due = frame->next_poll;
   if (now < due) return 0;
   frame->next_poll = now + POLL_MILLISECONDS;
-  return due && TVMFFIEnvCheckSignals() != 0 ? -2 : 0; /* Python holds the error */
+  Caller* caller = frame->call->caller;
+  return due && caller->check_signals ? caller->check_signals(caller) : 0;
 }
 
 static int run_step(Frame* frame, const TbhStep* step, int32_t* next) {
@@ -235,9 +222,9 @@ static int run_step(Frame* frame, const TbhStep* step, int32_t* next) {
 TBH_PACKED(tbh_run_model) {
   const Call* call = self;
   const TbhModel* model = call->variant->model;
-  /* One block holds all of the frame's arrays. The operands have one more place, for the observer. */
+  /* One block holds all of the frame's arrays. */
   size_t count = (size_t)model->num_slots, axes = (size_t)model->most_axes;
-  size_t values = count + (size_t)model->most_sizes + 1;
+  size_t values = count + (size_t)model->most_sizes;
   TVMFFIAny* slots = calloc(1, values * sizeof(TVMFFIAny) + count * (axes * sizeof(int64_t) + sizeof(DLTensor)) +
                                    (size_t)model->num_storages * sizeof(Storage));
   if (!slots) return raise_no_memory();

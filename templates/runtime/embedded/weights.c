@@ -13,7 +13,6 @@ static void** weights_on(const Devices* devices, DLDevice device) {
   if (!tbh_load_pointer(table)) {
     void* made = calloc(tbh_module.num_constants, sizeof(void*));
     if (!made) return raise_no_memory(), NULL;
-    tbh_pin_library(); /* unloading would lose them */
     if (!tbh_replace_pointer(table, NULL, made)) free(made);
   }
   return tbh_load_pointer(table);

@@ -77,12 +77,11 @@ TBH_SHARED int tbh_hexagon_tbh_raise_index(const char* kind, const char* before,
 }
 
 /* What kernels call in place of tvm-ffi's functions. codegen/host_object.py renames the calls. */
-TBH_SHARED void tbh_hexagon_TVMFFIErrorSetRaisedFromCStr(const char* kind, const char* text) {
+TBH_SHARED void tbh_hexagon_tbh_raise_text(const char* kind, const char* text) {
   tbh_hexagon_fail(kind, "%s", text);
 }
 
-TBH_SHARED void tbh_hexagon_TVMFFIErrorSetRaisedFromCStrParts(const char* kind, const char** parts,
-                                                              int32_t count) {
+TBH_SHARED void tbh_hexagon_tbh_raise_parts(const char* kind, const char** parts, int32_t count) {
   Message message = {0};
   append(&message, kind);
   append(&message, ": ");

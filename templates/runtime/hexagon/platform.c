@@ -4,6 +4,8 @@
  */
 #include <tvm/ffi/extra/c_env_api.h>
 
+#include "../module.h"
+#include "../api/errors.h"
 #include "device.c"
 #include "dispatch.c"
 
@@ -20,6 +22,8 @@ static int tell_ffi(int status) {
 int tbh_dispatch(const TbhEntry* entry, const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result) {
   return tell_ffi(dispatch(entry, args, num_args, result));
 }
+
+const char* TBH_API(last_error)(void) { return tbh_hexagon_error(); }
 
 static int describe_constant(const char* name, DLTensor* tensor) {
   for (size_t i = 0; i < tbh_module.num_constants; ++i) {

@@ -9,6 +9,12 @@
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#include <mach-o/getsect.h>
+#else
+#include <link.h>
+#endif
 
 #include "os.h"
 
@@ -32,14 +38,90 @@ TBH_INTERNAL void* tbh_open_library(const char* name, char* reason, size_t reaso
 
 TBH_INTERNAL void* tbh_find_symbol(void* library, const char* name) { return dlsym(library, name); }
 
+TBH_INTERNAL void* tbh_find_loaded_library(const char* name) {
+  void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) dlerror(), library = dlopen(NULL, RTLD_LAZY); /* the program, and all that is global */
+  return library;
+}
+
+static void tbh_os_pin(const void* address) {
+  Dl_info owner;
+  /* It fails for a part of the program, which is never unloaded. */
+  if (dladdr(address, &owner) && !dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE)) dlerror();
+}
+
 TBH_INTERNAL void tbh_pin_library(void) {
   static uint32_t pinned;
   if (tbh_load_word(&pinned)) return;
-  Dl_info self;
-  /* It fails when this is part of a program, which is never unloaded. */
-  if (dladdr(&pinned, &self) && !dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE)) dlerror();
+  tbh_os_pin(&pinned);
   tbh_store_word(&pinned, 1);
 }
+
+#ifdef __APPLE__
+__attribute__((used, section("__DATA,__tbh" TBH_DRIVER_ABI))) static void* tbh_os_own_slot;
+
+TBH_INTERNAL uint32_t tbh_load_count(void) {
+  uint32_t count = _dyld_image_count(); /* which an unload lowers, so the newest image counts too */
+  return (count + (uint32_t)(uintptr_t)_dyld_get_image_header(count - 1)) | 1u << 31;
+}
+
+TBH_INTERNAL void** tbh_process_slot(void) {
+  for (uint32_t i = 0; i < _dyld_image_count(); ++i) {
+    unsigned long size = 0;
+    const struct mach_header_64* image = (const struct mach_header_64*)_dyld_get_image_header(i);
+    void* slot = image ? getsectiondata(image, "__DATA", "__tbh" TBH_DRIVER_ABI, &size) : NULL;
+    if (slot) return tbh_os_pin(slot), slot;
+  }
+  return &tbh_os_own_slot;
+}
+#else
+/* Only a note can be found in a program that exports nothing. Its content is the distance to the slot. */
+#define TBH_OS_NOTE "tbh" TBH_DRIVER_ABI
+__asm__(".pushsection .bss.tbh, \"aw\", %nobits\n"
+        ".balign 8\n"
+        "tbh_os_own_slot: .zero 8\n"
+        ".popsection\n"
+        ".pushsection .note.tbh, \"a\", %note\n"
+        ".balign 4\n"
+        ".long 2f - 1f, 4, 0x746268\n"
+        "1: .asciz \"" TBH_OS_NOTE "\"\n"
+        "2: .balign 4\n"
+        ".long tbh_os_own_slot - .\n"
+        ".popsection\n");
+
+static int tbh_os_read_load_count(struct dl_phdr_info* image, size_t size, void* count) {
+  return (void)size, *(uint32_t*)count = (uint32_t)image->dlpi_adds, 1;
+}
+
+TBH_INTERNAL uint32_t tbh_load_count(void) {
+  uint32_t count = 0;
+  dl_iterate_phdr(tbh_os_read_load_count, &count);
+  return count + 1;
+}
+
+static int tbh_os_find_slot(struct dl_phdr_info* image, size_t size, void* slot) {
+  (void)size;
+  for (const ElfW(Phdr)* part = image->dlpi_phdr; part < image->dlpi_phdr + image->dlpi_phnum; ++part) {
+    if (part->p_type != PT_NOTE || part->p_align > 4) continue;
+    const char *at = (const char*)(image->dlpi_addr + part->p_vaddr), *end = at + part->p_memsz;
+    while (at + sizeof(ElfW(Nhdr)) <= end) {
+      const ElfW(Nhdr)* note = (const ElfW(Nhdr)*)at;
+      const char *name = at + sizeof *note, *content = name + (note->n_namesz + 3ull) / 4 * 4;
+      if ((at = content + (note->n_descsz + 3ull) / 4 * 4) > end) break;
+      if (note->n_namesz != sizeof TBH_OS_NOTE || memcmp(name, TBH_OS_NOTE, sizeof TBH_OS_NOTE) != 0) continue;
+      return *(const void**)slot = content + *(const int32_t*)content, 1;
+    }
+  }
+  return 0;
+}
+
+TBH_INTERNAL void** tbh_process_slot(void) {
+  static void* unshared; /* for a linker script that drops notes */
+  void* slot = &unshared;
+  dl_iterate_phdr(tbh_os_find_slot, &slot);
+  return tbh_os_pin(slot), slot;
+}
+#endif
 
 TBH_INTERNAL void* tbh_aligned_alloc(size_t alignment, size_t bytes) {
   void* data;

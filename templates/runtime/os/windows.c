@@ -6,6 +6,8 @@
 #include <process.h>
 #include <stdio.h>
 #include <windows.h>
+/* It needs windows.h. */
+#include <psapi.h>
 
 #include "os.h"
 
@@ -39,13 +41,57 @@ TBH_INTERNAL void* tbh_find_symbol(void* library, const char* name) {
   return (void*)GetProcAddress((HMODULE)library, name);
 }
 
+TBH_INTERNAL void* tbh_find_loaded_library(const char* name) {
+  HMODULE library = NULL;
+  return GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN, name, &library) ? library : NULL;
+}
+
+/* Windows has no such count, and to look for a library costs little there. */
+TBH_INTERNAL uint32_t tbh_load_count(void) {
+  static uint32_t count;
+  return tbh_add_word(&count, 1) | 1u << 31;
+}
+
+static bool tbh_os_pin(const void* address) {
+  HMODULE owner;
+  return GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN, address, &owner);
+}
+
 TBH_INTERNAL void tbh_pin_library(void) {
   static uint32_t pinned;
   if (tbh_load_word(&pinned)) return;
-  HMODULE self;
-  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
-                     (LPCWSTR)(void*)&pinned, &self);
+  tbh_os_pin(&pinned);
   tbh_store_word(&pinned, 1);
+}
+
+static const IMAGE_NT_HEADERS* tbh_os_headers(HMODULE image) {
+  return (const IMAGE_NT_HEADERS*)((const char*)image + ((const IMAGE_DOS_HEADER*)image)->e_lfanew);
+}
+
+#ifdef TBH_MSVC
+#pragma section(".tbh" TBH_DRIVER_ABI, read, write)
+__declspec(allocate(".tbh" TBH_DRIVER_ABI))
+#else
+__attribute__((section(".tbh" TBH_DRIVER_ABI)))
+#endif
+static void* tbh_os_own_slot;
+
+TBH_INTERNAL void** tbh_process_slot(void) {
+  HMODULE images[2048];
+  DWORD bytes = 0;
+  if (!K32EnumProcessModules(GetCurrentProcess(), images, sizeof images, &bytes)) bytes = 0;
+  for (size_t i = 0; i < (bytes < sizeof images ? bytes : sizeof images) / sizeof *images; ++i) {
+    HMODULE image; /* with a reference, since another thread may be unloading it */
+    if (!GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR)images[i], &image)) continue;
+    const IMAGE_NT_HEADERS* headers = tbh_os_headers(image);
+    const IMAGE_SECTION_HEADER* section = IMAGE_FIRST_SECTION(headers);
+    for (WORD count = headers->FileHeader.NumberOfSections; count--; ++section) {
+      if (strncmp((const char*)section->Name, ".tbh" TBH_DRIVER_ABI, sizeof section->Name) != 0) continue;
+      return (void**)((char*)image + section->VirtualAddress);
+    }
+    FreeLibrary(image);
+  }
+  return &tbh_os_own_slot;
 }
 
 TBH_INTERNAL void* tbh_aligned_alloc(size_t alignment, size_t bytes) {
@@ -58,10 +104,7 @@ TBH_INTERNAL uint32_t tbh_fork_count(void) { return 0; }
 /* What the program's header gives its main thread, and no less than on other systems. */
 static unsigned tbh_os_stack_bytes(void) {
   const unsigned least = 8u << 20, most = 1024u << 20;
-  const char* image = (const char*)GetModuleHandleW(NULL);
-  const IMAGE_NT_HEADERS* headers =
-      (const IMAGE_NT_HEADERS*)(image + ((const IMAGE_DOS_HEADER*)image)->e_lfanew);
-  uint64_t bytes = headers->OptionalHeader.SizeOfStackReserve;
+  uint64_t bytes = tbh_os_headers(GetModuleHandleW(NULL))->OptionalHeader.SizeOfStackReserve;
   return bytes < least ? least : bytes > most ? most : (unsigned)bytes;
 }
 

@@ -1,4 +1,4 @@
-/* What a DLL needs of a C runtime's static part, beside ucrtbase.dll. Only for links with zig on x86-64:
+/* What a DLL needs of a C runtime's static part, beside ucrtbase.dll. Only for links with zig:
  * MSVC and MinGW bring their own. Such a DLL has no entry point, so constructors do not run.
  */
 #include <stdarg.h>
@@ -8,8 +8,30 @@
 /* An object that uses floating point refers to this. */
 int _fltused;
 
-/* A function with a frame of %rax bytes calls this first. Windows grows a stack by one guard page at a
- * time, so each page is touched in order. It may change no register. */
+/* A function with a large frame calls this first. Windows grows a stack by one guard page at a time, so each page
+ * is touched in order. */
+#ifdef __aarch64__
+/* The frame has 16 times x15 bytes. Only x16 and x17 may change. */
+__asm__(
+    ".text\n"
+    ".globl __chkstk\n"
+    ".p2align 2\n"
+    "__chkstk:\n"
+    "  lsl x16, x15, #4\n"
+    "  mov x17, sp\n"
+    "1:\n"
+    "  cmp x16, #4096\n"
+    "  b.lo 2f\n"
+    "  sub x17, x17, #4096\n"
+    "  sub x16, x16, #4096\n"
+    "  ldrb wzr, [x17]\n"
+    "  b 1b\n"
+    "2:\n"
+    "  sub x17, x17, x16\n"
+    "  ldrb wzr, [x17]\n"
+    "  ret\n");
+#else
+/* The frame has %rax bytes. No register may change. */
 __asm__(
     ".text\n"
     ".globl __chkstk, ___chkstk_ms\n"
@@ -31,6 +53,7 @@ __asm__(
     "  pop %rcx\n"
     "  pop %rax\n"
     "  ret\n");
+#endif
 
 /* The linker sorts thread-local data between these marks, and points the image's header at _tls_used. */
 __attribute__((section(".tls"))) char _tls_start = 0;

@@ -18,7 +18,7 @@ CONTEXT(__TVMBackendAllocWorkspace);
 CONTEXT(__TVMBackendFreeWorkspace);
 
 static int require_tvm(void) {
-  if (!TBH_NAME(__tvm_ffi__library_ctx)) {
+  if (!TBH_NAME(__tvm_ffi__library_ctx) || !find_ffi()) {
     return tbh_raise("RuntimeError",
                      "this library was built for TVM's runtime, so it must be opened with "
                      "load_module or ffi.SystemLib before a kernel is called");
@@ -40,10 +40,7 @@ static int begin_call(const Call* call, const void** mark) {
 
 static void abandon_call(const void* mark) { (void)mark; }
 
-static int serve_request(const TVMFFIAny* args, int32_t num_args, TVMFFIAny* result) {
-  if (!IS_REQUEST("is_embedded", 0)) return 1;
-  return require_tvm() != 0 ? -1 : return_integer(kTVMFFIBool, false, result);
-}
+static ThreadState* thread_state(void) { return own_thread_state(); }
 
 /* TVM keeps its devices to itself. All that the argument checks must know is what a data pointer is. */
 static const TbhDriver with_addresses = {.has_addresses = true}, with_handles = {.has_addresses = false};
@@ -76,8 +73,8 @@ static int make_view(const TbhDriver* driver, int32_t device, void* data, size_t
   return 0;
 }
 
-static int make_result(DLTensor* like, Filling filling, TVMFFIObjectHandle* tensor) {
-  (void)like, (void)filling, (void)tensor;
+static int make_result(const Call* call, int32_t parameter, const DLTensor* like, Filling filling, TVMFFIAny* made) {
+  (void)call, (void)parameter, (void)like, (void)filling, (void)made;
   return tbh_raise("TypeError", "an output is missing, and a library built for TVM's runtime returns none: pass it");
 }
 
@@ -94,26 +91,22 @@ typedef int (*Task)(int task_id, void* env, void* closure);
 typedef struct {
   Task task;
   void* closure;
-  void* error; /* the first */
+  uint32_t has_failed;
+  TbhError error; /* the first */
 } TaskCall;
 
 static int run_task(int task_id, void* env, void* closure) {
   TaskCall* call = closure;
-  TVMFFIObjectHandle error = NULL;
-  int status = call->task(task_id, env, call->closure);
-  if (status != 0) TVMFFIErrorMoveFromRaised(&error);
-  if (error && !tbh_replace_pointer(&call->error, NULL, error)) TVMFFIObjectDecRef(error);
-  return error ? 0 : status;
+  if (call->task(task_id, env, call->closure) == 0) return 0;
+  return tbh_take_error(tbh_replace_word(&call->has_failed, 0, 1) ? &call->error : NULL), 0;
 }
 
 /* TVM's runtime drops the error of a loop that it runs on one thread, and makes any other a RuntimeError. */
 static int launch_tasks(Task task, void* closure, int num_tasks) {
-  TaskCall call = {task, closure, NULL};
+  TaskCall call;
+  call.task = task, call.closure = closure, call.has_failed = 0;
   int status = CALL(int, (Task, void*, int), __TVMBackendParallelLaunch)(run_task, &call, num_tasks);
-  if (!call.error) return status;
-  TVMFFIErrorSetRaised(call.error);
-  TVMFFIObjectDecRef(call.error);
-  return -1;
+  return call.has_failed ? tbh_raise(call.error.kind, "%s", call.error.message) : status;
 }
 
 static int launch_loop(Task task, void* closure, int num_tasks) { return launch_tasks(task, closure, num_tasks); }
@@ -162,10 +155,10 @@ static TBH_PACKED(end_tests) {
  * would crash once it had been loaded a second time and the first module dropped. */
 static int look_up_function(void* context, const char* name, TVMFFIObjectHandle* out) {
   (void)context;
-  if (find_reporter(name)) return TVMFFIFunctionCreate(NULL, find_reporter(name), NULL, out);
+  if (find_reporter(name)) return new_function(NULL, find_reporter(name), out);
   static void* kept;
   void* module = TBH_NAME(__tvm_ffi__library_ctx);
   /* The context is a C++ pointer and no handle: the module's header comes after its vtable pointer. */
-  if (tbh_replace_pointer(&kept, NULL, module)) TVMFFIObjectIncRef((void**)module + 1);
-  return TVMFFIEnvModLookupFromImports(tbh_load_pointer(&kept), name, out);
+  if (tbh_replace_pointer(&kept, NULL, module)) retain_object((void**)module + 1);
+  return find_ffi()->EnvModLookupFromImports(tbh_load_pointer(&kept), name, out);
 }

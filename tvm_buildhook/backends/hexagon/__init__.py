@@ -29,13 +29,13 @@ _VTCM_BYTES = {"v66": 1 << 18, "v67": 1 << 18, "v68": 4 << 20} | dict.fromkeys(
     ("v69", "v71", "v73", "v75"), 8 << 20
 )
 _FIRST_WITH_QFLOAT = "v68"
-FFI_PREFIX = "tbh_hexagon_"  # a DSP has no tvm-ffi, so the runtime defines its functions under this prefix
+RUNTIME_PREFIX = "tbh_hexagon_"  # all modules on a DSP share one runtime, whatever their own prefixes
 _RUNTIME = Runtime(
     EMBEDDED.name,
     "hexagon/platform.c",
     checks_arguments=False,
-    headers=("hexagon/include/tbh_hexagon_port.h", "hexagon/include/tbh_hexagon.h"),
-    error_reader="tbh_hexagon_error",
+    headers=("api/errors.h", "hexagon/include/tbh_hexagon_port.h", "hexagon/include/tbh_hexagon.h"),
+    system_lib_headers=(),
 )
 
 
@@ -103,8 +103,8 @@ class HexagonBackend(ProcessorBackend):
 
         return Machine(128, (4, 1), is_dsp=True)
 
-    def ffi_prefix(self, platform: Platform) -> str:
-        return FFI_PREFIX
+    def runtime_prefix(self, platform: Platform) -> str:
+        return RUNTIME_PREFIX
 
     def lowering_target(self, target: Target) -> Target:
         """TVM's rules for the hexagon kind break `T.exp` and more. The llvm kind has the same generator."""

@@ -12,6 +12,7 @@ from typing import Any
 from ...backends import BACKENDS
 from ...config.modules import ModuleConfig, read_module
 from ...config.options import Option, options_of
+from ...emit.interface import c_name_of
 from ...util.errors import BuildError, unknown
 
 _LISTS = ("SOURCES", "MODELS", "TARGETS", "CONSTANTS", "DEPENDS", "OPTIONS")
@@ -34,7 +35,7 @@ class Call:
 
     @property
     def c_name(self) -> str:
-        return re.sub(r"\W|^(?=\d)", "_", self.name)
+        return c_name_of(self.name)
 
 
 def refuse_misspelt_keyword(word: str) -> None:

@@ -8,14 +8,15 @@ from pathlib import Path
 from ...cache.local import make_key
 from ...config.settings import read_settings
 from ...emit.files import library_layout, write_library_files
-from ...emit.header import render_header
+from ...emit.header import write_headers
 from ...link.binary import read_needs, unresolved_error
 from ...package.python_module import render_python_files
 from ...package.summary import summarize
 from ...pipeline import compile_contents, constant_files, with_files
 from ...plan.contents import Contents
 from ...util.changes import current_watch, with_steady_files
-from ...util.files import update_text, write_text
+from ...util.files import write_text
+from ...util.platforms import GLIBC
 from ...util.progress import Progress
 from . import archive, depfile
 from .job import Job
@@ -76,7 +77,7 @@ def _write_files(job: Job, contents: Contents) -> None:
         write_text(job.kernel_list, "\n".join(kernels))
     else:
         archive.add_members(job.toolchain, job.kernel_archive, job.native_dir, kernels)
-    update_text(job.header, render_header(contents, job.interface))
+    write_headers(contents, job.interface, job.header)
     if job.call.is_python:
         for name, text in render_python_files(contents).items():
             write_text(job.python_dir / name, text)
@@ -99,7 +100,7 @@ def complete_library(job: Job, library: Path) -> None:
 def _check_symbols(job: Job, library: Path) -> None:
     platform = job.toolchain.platform
     # Only glibc gives its symbols the versions that tell them from unresolved ones.
-    if not (platform.os == "macos" or platform.triple.endswith("linux-gnu")):
+    if not (platform.os == "macos" or platform.system == GLIBC):
         return
     if missing := read_needs(library).unresolved:
         if job.call.is_python:

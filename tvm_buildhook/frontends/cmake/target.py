@@ -8,10 +8,11 @@ from pathlib import Path
 from ...config.modules import do_names_clash
 from ...config.settings import read_settings
 from ...emit.files import library_layout
-from ...link.base import C_FLAGS, SUPPORT_SOURCES, linker_options, system_libraries
+from ...emit.header import DLPACK_HEADER
+from ...link.base import C_FLAGS, SUPPORT_SOURCES, linker_options
 from ...link.symbols import ffi_functions
 from ...package.library import AUTHORS_DEFINES
-from ...package.python_module import library_path, python_paths
+from ...package.python_module import library_path, python_paths, support_module
 from ...util import model_files, resources
 from ...util.errors import BuildError
 from ...util.files import update_text
@@ -21,8 +22,6 @@ from .exchange import Query, Value, Variables
 from .job import Job
 from .toolchain import CMakeToolchain
 
-_FFI = "TVMBuildHook::tvm_ffi"
-
 
 def python_files(job: Job) -> list[Path]:
     return (
@@ -30,10 +29,14 @@ def python_files(job: Job) -> list[Path]:
     )
 
 
+def headers(job: Job) -> list[Path]:
+    return [job.header, job.header.with_name(DLPACK_HEADER)]
+
+
 def byproducts(job: Job) -> list[Path]:
     layout = library_layout(job.request, job.native_dir)
     kernels = [job.kernel_list] if job.interface.is_system_lib else [job.kernel_archive]
-    return [layout.tables, layout.drivers, *layout.data_objects, *kernels, job.header, *python_files(job)]
+    return [layout.tables, layout.drivers, *layout.data_objects, *kernels, *headers(job), *python_files(job)]
 
 
 def _named_files(call: Call, root: Path, build_tree: Path) -> list[Path]:
@@ -108,29 +111,24 @@ def _anchor_option(job: Job) -> str:
 
 def _linking(job: Job) -> Variables:
     toolchain = job.toolchain
-    libraries = system_libraries(toolchain.platform)
+    libraries = toolchain.platform.system.libraries
     if job.interface.is_system_lib:
         return {
             "type": "STATIC",
             "link_options": [],
             "private_libraries": libraries,
-            "public_libraries": [_FFI],
+            "ffi_scope": "PUBLIC",
             "interface_libraries": [_anchor_option(job)],
         }
-    is_windows = toolchain.platform.os == "windows"
-    if is_windows and not toolchain.ffi_library:
-        raise BuildError(
-            "a DLL must be linked to tvm-ffi: set TVMBuildHook_FFI_LIBRARY to Windows' tvm_ffi.lib"
-        )
-    # In a wheel, the library takes tvm-ffi from the process that loads it, and names no file of this machine.
-    links_ffi = is_windows or (bool(toolchain.ffi_library) and not job.call.is_python)
+    # An author's C may call tvm-ffi. A wheel takes that from the process, and names no file of this machine.
+    links_ffi = bool(toolchain.ffi_library) and (toolchain.platform.os == "windows" or not job.call.is_python)
     private: list[Value] = [job.kernel_archive, *libraries]
     return {
         "type": "SHARED",
         "link_options": _link_options(job, links_ffi),
         "private_libraries": private,
-        "public_libraries": [_FFI] if links_ffi else [],
-        "interface_libraries": [] if links_ffi else [_FFI],
+        "ffi_scope": "PUBLIC" if links_ffi else "INTERFACE",
+        "interface_libraries": [],
     }
 
 
@@ -181,10 +179,12 @@ def _declare(query: Query, toolchain: CMakeToolchain) -> Variables:
         "defines": [f"{name}={value}" for name, value in layout.defines],
         "include_dirs": layout.include_dirs,
         "compile_options": _compile_options(job, [root, job.native_dir, *resources.runtime_include_dirs()]),
-        "header": job.header,
+        "headers": headers(job),
         "header_dir": job.header.parent,
         **_linking(job),
-        "python_files": python_files(job),
+        "python_files": python_files(job)[:2],
+        "support_files": python_files(job)[2:],
+        "support_name": support_module(call.module.name).rpartition(".")[2],
         "package_dir": job.python_dir / library.parent,
         "destination": library.parent,
         "library_stem": library.stem,

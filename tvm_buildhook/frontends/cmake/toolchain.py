@@ -16,6 +16,10 @@ from ...util.platforms import Platform, this_machine
 from .exchange import Query, Variables
 
 _FFI_LIBRARIES = {"linux": "libtvm_ffi.so", "macos": "libtvm_ffi.dylib", "windows": "tvm_ffi.lib"}
+_ONLY_IF_USED = {
+    "linux": (("-Wl,--push-state,--as-needed",), ("-Wl,--pop-state",)),
+    "macos": (("-Wl,-weak_library",), ()),
+}
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,17 @@ def probed_platform(probe: bytes, compiler: str) -> Platform:
 
 
 def _ffi_library(given: str, platform: Platform) -> str:
+    if given == "NONE":
+        return ""
     if given:
         if not (Path(given).is_absolute() and Path(given).is_file()):
             raise BuildError(f'TVMBuildHook_FFI_LIBRARY: "{given}" is not the full path of a file')
         return Path(given).as_posix()
     with contextlib.suppress(BuildError):  # a machine that we cannot build for may still build for others
         machine = this_machine()
-        if (machine.os, machine.arch) == (platform.os, platform.arch) and "android" not in platform.triple:
+        if (machine.os, machine.arch) == (platform.os, platform.arch) and (
+            machine.os != "linux" or machine == platform
+        ):
             return (resources.package_folder("tvm_ffi") / "lib" / _FFI_LIBRARIES[platform.os]).as_posix()
     return ""
 
@@ -70,4 +78,9 @@ def describe_toolchain(query: Query, record: Path) -> Variables:
     library = _ffi_library(query["ffi_library"], platform)
     toolchain = CMakeToolchain(platform.triple, bool(query["msvc"]), query["archiver"], library)
     write_text(record, json.dumps(dataclasses.asdict(toolchain)))
-    return {"ffi_library": library, "ffi_include_dirs": [resources.package_folder("tvm_ffi") / "include"]}
+    # A program that calls none of its functions must start where there is none.
+    before, after = _ONLY_IF_USED[platform.os] if library and platform.os in _ONLY_IF_USED else ((), ())
+    return {
+        "ffi_libraries": [*before, *filter(None, [library]), *after],
+        "ffi_include_dirs": [resources.package_folder("tvm_ffi") / "include"],
+    }

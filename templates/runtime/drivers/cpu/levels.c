@@ -114,6 +114,13 @@ static bool tbh_cpu_has(const char* feature) {
 static int tbh_cpu_best_level(void) {
   return tbh_cpu_has("hw.optional.arm.FEAT_I8MM") && tbh_cpu_has("hw.optional.arm.FEAT_BF16") ? 2 : 1;
 }
+#elif defined(_WIN32)
+/* Older Windows says nothing of float16, but each processor that it runs on has that if it has dot products. */
+static int tbh_cpu_best_level(void) {
+  const DWORD dot = 43, i8mm = 66, bf16 = 68; /* PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE and the like, which old headers lack */
+  if (!IsProcessorFeaturePresent(dot)) return 0;
+  return IsProcessorFeaturePresent(i8mm) && IsProcessorFeaturePresent(bf16) ? 2 : 1;
+}
 #else
 static int tbh_cpu_best_level(void) { return 0; }
 #endif

@@ -10,7 +10,8 @@
 #include "threads.h"
 
 #include <stdlib.h>
-#include <tvm/ffi/c_api.h>
+
+#include "driver.h"
 
 enum {
   TBH_POOL_MOST_THREADS = 1024,
@@ -54,7 +55,6 @@ typedef struct TbhPool {
   int pieces;          /* of each task; `env` counts pieces */
   uint32_t unfinished; /* of the tasks on offer */
   uint32_t status;
-  TVMFFIObjectHandle error;
 
   _Alignas(TBH_POOL_LINE) uint32_t arrived;
   uint32_t phase;
@@ -62,6 +62,8 @@ typedef struct TbhPool {
   TbhGate work;     /* for offers */
   TbhGate parking;  /* for `active`, so that a launch wakes no worker that it does not use */
   TbhGate progress; /* for `unfinished` and `phase` */
+
+  TbhError error; /* of the first task that failed */
 } TbhPool;
 
 /* Gives the word's value once that is not `old`. */
@@ -107,16 +109,11 @@ static int tbh_pool_run_pieces(TbhPool* pool, int task_id) {
 static void tbh_pool_run_task(TbhPool* pool, int task_id) {
   int status = tbh_pool_run_pieces(pool, task_id);
   if (status == 0) return;
-  /* tvm-ffi keeps the raised error in this thread, where the caller would not find it. */
-  TVMFFIObjectHandle error = NULL;
-  TVMFFIErrorMoveFromRaised(&error);
-  if (tbh_replace_word(&pool->status, 0, (uint32_t)status)) {
-    pool->error = error;
-    tbh_add_word(&pool->phase, TBH_POOL_BROKEN);
-    tbh_gate_notify(&pool->progress);
-  } else if (error) {
-    TVMFFIObjectDecRef(error);
-  }
+  bool is_first = tbh_replace_word(&pool->status, 0, (uint32_t)status);
+  tbh_take_error(is_first ? &pool->error : NULL); /* from this thread, where the caller would not find it */
+  if (!is_first) return;
+  tbh_add_word(&pool->phase, TBH_POOL_BROKEN);
+  tbh_gate_notify(&pool->progress);
 }
 
 /* Runs a worker's task, unless another thread has taken the offer. */
@@ -218,16 +215,11 @@ TBH_INTERNAL int tbh_parallel_launch(int (*task)(int task_id, TbhParallelEnv* en
   }
 
   int status = (int)pool->status;
-  TVMFFIObjectHandle error = pool->error;
   if (status) {
     pool->status = pool->arrived = pool->phase = 0;
-    pool->error = NULL;
+    tbh_raise(pool->error.kind, "%s", pool->error.message);
   }
   tbh_store_word(&pool->busy, 0);
-  if (error) {
-    TVMFFIErrorSetRaised(error);
-    TVMFFIObjectDecRef(error);
-  }
   return status;
 }
 

@@ -126,7 +126,7 @@ static void cuda_note_other_streams(int32_t device) {
 
 /* The stream that the caller's work goes to. */
 static CUstream cuda_stream(int32_t device) {
-  CUstream stream = (CUstream)TVMFFIEnvGetStream(kDLCUDA, device);
+  CUstream stream = (CUstream)tbh_stream((DLDevice){kDLCUDA, device});
   if (stream && stream != CU_STREAM_LEGACY) cuda_note_other_streams(device);
   return stream;
 }

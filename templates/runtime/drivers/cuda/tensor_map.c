@@ -35,18 +35,6 @@ static bool cuda_map_type(DLDataType type, CUtensorMapDataType* found) {
   return type.bits == 8;
 }
 
-static int cuda_read_dtype(const TVMFFIAny* value, DLDataType* type) {
-  if (value->type_index == kTVMFFIDataType) {
-    *type = value->v_dtype;
-    return 0;
-  }
-  if (value->type_index != kTVMFFIRawStr) {
-    return tbh_raise("TypeError", CUDA_ENCODE_TILED ": the second argument must be a dtype");
-  }
-  TVMFFIByteArray name = {value->v_c_str, strlen(value->v_c_str)};
-  return TVMFFIDataTypeFromString(&name, type);
-}
-
 /* The arguments that both kinds of map start with. */
 typedef struct {
   CUtensorMap* map;
@@ -103,7 +91,7 @@ static int cuda_encode_tiled(void* self, const TVMFFIAny* args, int32_t count, T
   }
   DLDataType dtype;
   CUtensorMapDataType type;
-  if (cuda_read_dtype(&args[1], &dtype)) return -1;
+  if (tbh_read_dtype(&args[1], &dtype)) return -1;
   if (!cuda_map_type(dtype, &type)) {
     return tbh_raise("TypeError", "a tensor map cannot hold the dtype with code %d, %d bits and %d lanes",
                      dtype.code, dtype.bits, dtype.lanes);

@@ -1,14 +1,13 @@
 /* A function that passes its arguments on in another order. XLA gives a custom call its operands, results and
  * attributes as groups, and a number that it computes as a tensor with no axes. */
 #include <stdlib.h>
-#include <tvm/ffi/extra/c_env_api.h>
 
 #include "core/call.h"
 
 #define LEFT_OUT INT32_MAX /* as a place */
 
 typedef struct {
-  TVMFFIObjectHandle function;
+  const TbhEntry* entry;
   int32_t count;
   int32_t places[]; /* of each argument among those given, or ~place for the number in a tensor there */
 } Reordering;
@@ -39,9 +38,7 @@ static int read_number(const DLTensor* tensor, TVMFFIAny* number) {
 /* jax-tvm-ffi makes XLA's stream the thread's and leaves it so, and later calls of other libraries would go there. */
 static void forget_stream(const TVMFFIAny* args, int32_t count) {
   const DLTensor* tensor = count ? tensor_of(args) : NULL;
-  if (tensor && tensor->device.device_type != kDLCPU) {
-    TVMFFIEnvSetStream(tensor->device.device_type, tensor->device.device_id, NULL, NULL);
-  }
+  if (tensor && tensor->device.device_type != kDLCPU) set_stream(tensor->device, NULL);
 }
 
 static TBH_PACKED(call_reordered) {
@@ -60,26 +57,19 @@ static TBH_PACKED(call_reordered) {
       ordered[i] = args[place];
     }
   }
-  if (status == 0) status = TVMFFIFunctionCall(reordering->function, ordered, reordering->count, result);
+  status = status == 0 ? tbh_dispatch(reordering->entry, ordered, reordering->count, result) : report(status);
   free(ordered);
   forget_stream(args, num_args);
   return status;
 }
 
-static void delete_reordering(void* self) {
-  TVMFFIObjectDecRef(((Reordering*)self)->function);
-  free(self);
-}
-
-static int return_reordered(const TVMFFIAny* function, const TVMFFIAny* places, int32_t count, TVMFFIAny* result) {
-  TVMFFIAny owned = {0};
-  if (TVMFFIAnyViewToOwnedAny(function, &owned) != 0) return -1;
+static int return_reordered(const TbhEntry* entry, const TVMFFIAny* places, int32_t count, TVMFFIAny* result) {
   Reordering* reordering = malloc(sizeof *reordering + (size_t)count * sizeof(int32_t));
-  if (!reordering) return TVMFFIObjectDecRef(owned.v_obj), raise_no_memory();
-  reordering->function = owned.v_obj;
+  if (!reordering) return raise_no_memory();
+  reordering->entry = entry;
   reordering->count = count;
   for (int32_t i = 0; i < count; ++i) reordering->places[i] = (int32_t)places[i].v_int64;
-  int status = return_function(reordering, call_reordered, delete_reordering, result);
-  if (status != 0) delete_reordering(reordering);
+  int status = return_function(reordering, call_reordered, free, result);
+  if (status != 0) free(reordering);
   return status;
 }

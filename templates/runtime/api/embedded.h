@@ -1,0 +1,44 @@
+/* A function whose name ends in _new makes its results, and one whose name ends in _shapes runs nothing and gives
+ * results that have no data. In their shapes, a size that depends on the data is -1. */
+#ifndef TBH_RESULTS_
+#define TBH_RESULTS_
+/* The data, device, dtype and shape of a result. */
+static inline DLTensor* tbh_tensor(void* result) { return (DLTensor*)((char*)result + 24); }
+
+/* Memory of the caller's choice. `allocate` gives NULL if it has none. Any thread may call `release`. */
+typedef struct {
+  void* (*allocate)(void* context, DLDevice device, size_t bytes, size_t alignment);
+  void (*release)(void* context, DLDevice device, void* data);
+  void* context;
+} TbhAllocator;
+#endif
+
+/* Frees a result. It may be NULL. */
+TBH_HIDDEN void TBH_API(release)(void* result);
+
+/* The same as tbh_tensor, for a language that cannot use an inline function. */
+TBH_HIDDEN DLTensor* TBH_API(runtime_tensor)(void* result);
+
+/* Has this thread's later results on the CPU and on CUDA come from an allocator, which is copied. NULL ends that. */
+TBH_HIDDEN void TBH_API(runtime_set_allocator)(const TbhAllocator* allocator);
+
+/* Gives a tensor with any contents, which is released as a result is. */
+TBH_HIDDEN int TBH_API(runtime_empty)(DLDevice device, DLDataType dtype, int32_t ndim, const int64_t* shape, void** result);
+
+/* Gives a tensor over the library's read-only pages, which is released as a result is. */
+TBH_HIDDEN int TBH_API(runtime_constant)(const char* name, void** result);
+
+/* Copies between the CPU and a device, or within one device. A copy to the CPU waits for the device. */
+TBH_HIDDEN int TBH_API(runtime_copy)(DLTensor* to, const DLTensor* from);
+
+/* Waits for the work on all of a device's streams. */
+TBH_HIDDEN int TBH_API(runtime_synchronize)(DLDevice device);
+
+/* Opens a driver, and counts its devices. If there is none, the error says what is missing. */
+TBH_HIDDEN int TBH_API(runtime_device_count)(DLDeviceType type, int32_t* count);
+
+/* Sets how many threads the module's CPU kernels use, the caller's included. */
+TBH_HIDDEN int TBH_API(runtime_set_num_threads)(int64_t count);
+
+/* Frees the temporary buffers that are kept for later calls. */
+TBH_HIDDEN int TBH_API(runtime_trim)(void);
