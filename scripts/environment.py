@@ -29,6 +29,7 @@ SYSTEM_PACKAGES = (
     "llvm",
     "make",
     "mesa-vulkan-drivers",
+    "musl-tools",
     "ocl-icd-libopencl1",
     "opencl-c-headers",
     "pocl-opencl-icd",
@@ -63,24 +64,32 @@ def _is_installed(package: str) -> bool:
 
 
 def install_system_packages() -> None:
+    wanted = [*SYSTEM_PACKAGES, *([] if shutil.which("rustc") else ["rustc"])]
     if not shutil.which("apt-get"):
-        print(f"There is no apt-get here. The tests need your system's: {', '.join(SYSTEM_PACKAGES)}")
-    elif missing := [package for package in SYSTEM_PACKAGES if not _is_installed(package)]:
+        print(f"There is no apt-get here. The tests need your system's: {', '.join(wanted)}")
+    elif missing := [package for package in wanted if not _is_installed(package)]:
         apt = [*(["sudo"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
         run(*apt, "update")
         run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 
 
-def install_minio(python: Path) -> None:
-    """Put the S3 server of the tests beside that Python. Only conda-forge has it."""
+def _from_conda_forge(folder: Path, package: str) -> bool:
+    """Install a package into a folder, unless it is there. Say whether it is now."""
+    installer = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    if installer and not (folder / "bin").exists():
+        run(installer, "create", "--quiet", "--yes", "--prefix", folder, "-c", "conda-forge", package)
+    return (folder / "bin").exists()
+
+
+def install_conda_packages(python: Path) -> None:
+    """Put the S3 server of the tests beside that Python, and a free-threaded one in its environment."""
     folder, link = ROOT / ".venv" / "minio", python.with_name("minio")
-    if link.exists() or shutil.which("minio"):
-        return
-    if installer := next(filter(shutil.which, ("micromamba", "mamba", "conda")), None):
-        run(installer, "create", "--quiet", "--yes", "--prefix", folder, "-c", "conda-forge", "minio-server")
-        shutil.copy(folder / "bin" / "minio", link)
-    else:
-        print("There is no micromamba or conda here. The shared cache's tests need minio on PATH.")
+    if not (link.exists() or shutil.which("minio")):
+        if _from_conda_forge(folder, "minio-server"):
+            shutil.copy(folder / "bin" / "minio", link)
+        else:
+            print("There is no micromamba or conda here. The shared cache's tests need minio on PATH.")
+    _from_conda_forge(ROOT / ".venv" / "python3.14t", "python-freethreading=3.14")  # or else uv fetches one
 
 
 def development_python() -> Path:

@@ -3,11 +3,11 @@
 import os
 import sys
 
-from environment import development_python, install_minio, install_system_packages, run
+from environment import development_python, install_conda_packages, install_system_packages, run
 
 install_system_packages()
 python = development_python()
-install_minio(python)
+install_conda_packages(python)
 path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
 run(
     python,

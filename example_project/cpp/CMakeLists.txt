@@ -8,3 +8,4 @@ add_tvm_module(ops SOURCES ../kernels/add.py ../kernels/normalize.py SYSTEM_LIB)
 
 add_executable(example main.cc)
 target_link_libraries(example PRIVATE ops)
+install(TARGETS example)

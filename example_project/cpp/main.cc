@@ -1,14 +1,13 @@
-// Calls kernels that are linked into the program. It needs libtvm_ffi, and no Python.
-#include <tvm/ffi/container/tensor.h>
-#include <tvm/ffi/extra/module.h>
-#include <tvm/ffi/function.h>
-
+// Calls kernels that are linked into the program. It needs no Python and nothing of TVM's.
 #include <cstdio>
+#include <stdexcept>
 #include <vector>
 
 #include "ops.h"
 
-namespace ffi = tvm::ffi;
+void check(int status) {
+  if (status != 0) throw std::runtime_error(ops_last_error());
+}
 
 struct Array {
   std::vector<int64_t> shape;
@@ -32,17 +31,13 @@ struct Array {
 };
 
 int main() {
-  // By name, as any system-lib of TVM's. An error is an exception.
   Array a{{3}, {1, 2, 3}}, b{{3}, {10, 20, 30}}, sum{{3}, {0, 0, 0}};
   DLTensor a_view = a.view(), b_view = b.view(), sum_view = sum.view();
-  auto ops = ffi::Function::GetGlobalRequired("ffi.SystemLib")(OPS_SYSTEM_LIB_PREFIX).cast<ffi::Module>();
-  ffi::Function add = ops->GetFunction("add").value();
-  add(&a_view, &b_view, &sum_view);
+  check(ops_add(&a_view, &b_view, &sum_view));
   sum.print("add");
 
-  // Through the generated header, which C can use too. An error is a status.
   Array x{{1, 3}, {0, 1, 2}}, weights{{1, 3}, {0, 0, 0}};
   DLTensor x_view = x.view(), weights_view = weights.view();
-  TVM_FFI_CHECK_SAFE_CALL(ops_softmax(&x_view, &weights_view));
+  check(ops_softmax(&x_view, &weights_view));
   weights.print("softmax");
 }

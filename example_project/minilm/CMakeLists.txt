@@ -9,3 +9,4 @@ add_tvm_module(nets MODELS encode=models/minilm.onnx SYSTEM_LIB)
 
 add_executable(encode main.cc)
 target_link_libraries(encode PRIVATE nets)
+install(TARGETS encode)

@@ -106,9 +106,8 @@ def test_the_platform_is_never_a_setting_s(declare, monkeypatch):
     assert declare("ops SOURCES a.py PYTHON_MODULE p.ops")["library_suffix"] == ".so"
 
 
-def test_a_dll_asks_for_its_import_library(declare):
-    with pytest.raises(BuildError, match="set TVMBuildHook_FFI_LIBRARY"):
-        declare("ops SOURCES a.py", triple="x86_64-windows-gnu")
+def test_a_dll_needs_no_import_library(declare):
+    assert declare("ops SOURCES a.py", triple="x86_64-windows-gnu")["ffi_scope"] == "INTERFACE"
 
 
 def test_platforms_of_the_probe():

@@ -1,15 +1,17 @@
 """The example in its CMake forms, built by the tool as it is installed from its own wheel."""
 
 import os
+import re
 import shutil
 import sys
 import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
 from support import REPOSITORY, Project, run
 
-from .rig import HEAD, TOOLS, kernels
+from .rig import HEAD, TOOLS, CMakeProject, kernels
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +83,26 @@ def test_an_environment_that_is_not_on_path(installed, tmp_path):
     run(TOOLS / "cmake", "-B", "build", found, cwd=tmp_path, env={"PATH": "/usr/bin:/bin", "PYTHONPATH": ""})
 
 
-def test_the_cpp_example(installed, example):
-    options = {"cwd": example / "cpp", "env": installed}
+@pytest.mark.parametrize(
+    ("language", "printed"), [("c", "add: 11 22 33\n"), ("cpp", "add: 11 22 33\nsoftmax: 0.09 0.245 0.665\n")]
+)
+def test_an_example_starts_where_it_is_installed(installed, example, tmp_path, language, printed):
+    options = {"cwd": example / language, "env": installed}
     folder = run(sys.executable, "-m", "tvm_buildhook", "cmake-dir", **options).stdout.strip()
     assert folder.startswith(str(installed["PYTHONPATH"]))
     run(TOOLS / "cmake", "-S", ".", "-B", "build", f"-DTVMBuildHook_DIR={folder}", **options)
     run(TOOLS / "cmake", "--build", "build", **options)
-    assert run(example / "cpp/build/example").stdout == "add: 11 22 33\nsoftmax: 0.09 0.245 0.665\n"
+    run(TOOLS / "cmake", "--install", "build", "--prefix", tmp_path / "prefix", **options)
+    shutil.rmtree(example)
+    program = tmp_path / "prefix/bin/example"
+    assert run("env", "-i", program).stdout == printed
+    assert not re.search("tvm|python|PATH", run("readelf", "-d", program).stdout)
+
+
+def test_a_program_that_calls_tvm_ffi_gets_it_from_the_target(example):
+    """The program is the C++ example of release 0.1.0."""
+    shutil.copy(Path(__file__).with_name("with_tvm_ffi.cc"), example / "cpp/main.cc")
+    project = CMakeProject(example / "cpp")
+    project.configure()
+    project.build()
+    assert project.call("example") == ["add: 11 22 33", "softmax: 0.09 0.245 0.665"]

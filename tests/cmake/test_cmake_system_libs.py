@@ -102,10 +102,28 @@ def test_the_header_reaches_each_module_s_own_kernel(project):
     assert project.call("direct") == ["0 6", "0 3", "0 2", "0 1.5", "-1 1.5", ODD_PREFIX]
 
 
-def test_a_program_needs_tvm_ffi_and_no_python(project):
-    needed = re.findall(r"NEEDED.*\[(\w+)", run("readelf", "-d", project.out / "direct").stdout)
-    assert "libtvm_ffi" in needed
-    assert set(needed) <= {"libtvm_ffi", "libleft", "libright", "libc", "libm", "libdl", "libpthread", "ld"}
+def test_a_program_needs_tvm_ffi_only_if_it_calls_it(project):
+    def needs(name):
+        return set(re.findall(r"NEEDED.*\[(\w+)", run("readelf", "-d", project.out / name).stdout))
+
+    assert "libtvm_ffi" in needs("bfd")
+    for name in ("direct", "libleft.so", "libholder_bfd.so", "libholder_gold.so", "libholder_lld.so"):
+        assert needs(name) <= {"libleft", "libright", "libc", "libm", "libdl", "libpthread", "ld"}
+
+
+def test_a_system_lib_that_comes_before_tvm_ffi(project, install):
+    def check(path):
+        import ctypes
+
+        holder = ctypes.CDLL(path)
+        import tvm_ffi
+
+        assert holder.bare_runtime_register() == 0
+        ones = np.ones(4, "float32")  # noqa: F821
+        tvm_ffi.system_lib("").add(ones, ones, ones)
+        assert ones.tolist() == [5] * 4
+
+    install().run(check, str(project.out / "libholder_bfd.so"))
 
 
 def test_a_static_library_defines_only_prefixed_names(project):

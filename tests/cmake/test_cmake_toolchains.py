@@ -99,5 +99,5 @@ file(WRITE "${{CMAKE_BINARY_DIR}}/libraries" "${{libraries}}")
     link = ("ld.lld", "-flavor", "darwin", *options, "-undefined", "dynamic_lookup", "-u", anchor)
     run(*link, "libone.a", "-o", "held.dylib", cwd=project.out)
     undefined = run("llvm-nm", "--undefined-only", project.out / "held.dylib").stdout.split()
-    assert "_TVMFFIEnvModRegisterSystemLibSymbol" in undefined
-    assert not [name for name in undefined if "tbh" in name]
+    assert "_dlsym" in undefined  # with which the constructor looks for tvm-ffi
+    assert not [name for name in undefined if "tbh" in name or "TVM" in name]

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from support import ADD, PYPROJECT, Project, Site, cli, module_table, run
 
+from tvm_buildhook.package.python_module import python_paths
+
 SETUP = """
 from setuptools import Extension, setup
 from tvm_buildhook import TVMModule
@@ -50,7 +52,7 @@ def build(root, *options):
     return next(root.glob("dist/*.whl")), result.stdout
 
 
-GENERATED = ["demo/_ops_support.py", "demo/ops.kernels.so", "demo/ops.py", "demo/ops.pyi"]
+GENERATED = sorted([*map(str, python_paths("demo.ops")), "demo/ops.kernels.so"])
 LAYOUTS = {
     "setup.py": {"setup.py": SETUP.format(more=""), "src/demo/__init__.py": ""},
     "setup.py with our backend": {

@@ -143,6 +143,15 @@ def test_arm_levels(arm, glibc, cpu, level):
     assert check_kernels(arm(f"manylinux_2_{glibc}_aarch64").with_cpu(cpu)) == level
 
 
+def test_windows_on_arm_probes_its_stack_page_by_page(tmp_path):
+    """Nothing here runs its DLLs, so the routine runs in a Linux program, under which each page traps once."""
+    text = (folder("templates") / "runtime/os/windows_crt.c").read_text()
+    (tmp_path / "probe.inc").write_text(text.partition("#ifdef __aarch64__")[2].partition("#else")[0])
+    source = Path(__file__).with_name("stack_probe.c")
+    run("aarch64-linux-gnu-gcc", "-static", f"-I{tmp_path}", source, "-o", tmp_path / "probe")
+    assert run("qemu-aarch64", tmp_path / "probe").stdout.split() == ["1", "2", "3", "4"]
+
+
 def test_windows_wheel_runs(library_for, wine, tmp_path):
     caller, ffi = build_caller("win_amd64", tmp_path), download_ffi("win_amd64", tmp_path)
     level = check_kernels(Machine(("wine",), caller, ffi, library_for("win_amd64"), wine))

@@ -59,7 +59,8 @@ def test_it_works_beside_a_new_wheel(number, imports, first_used, new_wheel, ins
                 other.add(y, y, y)
                 assert np.array_equal(y.numpy(), [0, 4, 8, 12])
 
-    install(wheel_of(number), new_wheel).run(check, imports, first_used)
+    site = install(wheel_of(number), new_wheel)
+    site.run(check, imports, first_used, python=site.ffi_python)  # which the old wheels depend on
 
 
 def test_a_tuning_database_and_saved_cases(tmp_path, install):

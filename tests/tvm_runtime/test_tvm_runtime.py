@@ -95,7 +95,7 @@ def test_cpu_kernels_run_on_tvm_s_threads(cpu_site):
         sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
         ops.add(a, a, out)
         sys.setprofile(None)
-        assert called == ["add"]
+        assert called == ["add", "is_tracing"]
 
     cpu_site.run(check, str(cpu_site.library()), python=sys.executable)
     symbols = run("nm", "--dynamic", cpu_site.library()).stdout
@@ -122,7 +122,8 @@ def test_a_missing_loader_is_named(gpu_wheel, install):
                 from demo import ops  # noqa: F401
 
     site = install(gpu_wheel)
-    site.run(check)
+    assert "need TVM's runtime (No module named 'tvm')" in site.run("import demo.ops", check=False).stderr
+    site.run(check, python=site.ffi_python)
     site.run(check, python=sys.executable)
 
 
@@ -222,7 +223,7 @@ def test_an_unknown_amd_gpu_is_refused(tmp_path):
     assert 'does not know "gfx1999"' in Project.make(tmp_path, {"kernels/add.py": ADD}, **options).error()
 
 
-def test_system_libs(tmp_path, user_python):
+def test_system_libs(tmp_path, ffi_python):
     """Two of them, in one shared library that Python opens."""
     lists = """
 cmake_minimum_required(VERSION 3.20)
@@ -268,5 +269,5 @@ target_link_libraries(holder PRIVATE plain device)
         tvm.runtime.system_lib("device_").add(x, x, y)
         assert (y == 2 * x).all() and len(payloads) == 1 and b"__kernel void add_kernel" in payloads[0]
 
-    for python in (sys.executable, user_python):
+    for python in (sys.executable, ffi_python):
         Site(python, tmp_path).run(check, str(tmp_path / "build" / "libholder.so"), python == sys.executable)

@@ -1,4 +1,5 @@
 /* Finds tvm-ffi, if the process has loaded it. The library never links it, and never loads it. */
+#include <string.h>
 #include <tvm/ffi/extra/c_env_api.h>
 
 #include "driver.h"
@@ -36,6 +37,16 @@ typedef struct {
 
 #define FFI_NAME(result, name, ...) "TVMFFI" #name,
 
+/* Fills a struct of function pointers with those names' addresses, in order. Gives the first that is missing, or NULL. */
+static const char* find_symbols(void* library, const char* const* names, size_t count, void* table) {
+  for (size_t i = 0; i < count; ++i) {
+    void* address = library ? tbh_find_symbol(library, names[i]) : NULL;
+    if (!address) return names[i];
+    memcpy((char*)table + i * sizeof address, &address, sizeof address);
+  }
+  return NULL;
+}
+
 /* NULL if the process has none. It looks again only after some library has been loaded. */
 static const Ffi* find_ffi(void) {
   static const char* const names[] = {FFI_FUNCTIONS(FFI_NAME)};
@@ -45,7 +56,7 @@ static const Ffi* find_ffi(void) {
   uint32_t loads = tbh_load_count();
   if (loads == tbh_load_word(&loads_when_absent)) return NULL;
   Ffi table;
-  if (tbh_find_symbols(tbh_find_loaded_library(FFI_LIBRARY), names, sizeof names / sizeof *names, &table)) {
+  if (find_symbols(tbh_find_loaded_library(FFI_LIBRARY), names, sizeof names / sizeof *names, &table)) {
     return tbh_store_word(&loads_when_absent, loads), NULL;
   }
   static Ffi kept;

@@ -5,7 +5,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 
 /* Libraries share drivers only if this is the same. Raise it with any change to what they share. */
 #define TBH_DRIVER_ABI "4"
@@ -49,16 +48,6 @@ TBH_INTERNAL void tbh_wake_all(TbhCondition* condition);
 /* NULL if there is no such library, with the system's reason in `reason`. */
 TBH_INTERNAL void* tbh_open_library(const char* name, char* reason, size_t reason_size);
 TBH_INTERNAL void* tbh_find_symbol(void* library, const char* name);
-
-/* Fills a struct of function pointers with those names' addresses, in order. Gives the first that is missing, or NULL. */
-TBH_INTERNAL inline const char* tbh_find_symbols(void* library, const char* const* names, size_t count, void* table) {
-  for (size_t i = 0; i < count; ++i) {
-    void* address = library ? tbh_find_symbol(library, names[i]) : NULL;
-    if (!address) return names[i];
-    memcpy((char*)table + i * sizeof address, &address, sizeof address);
-  }
-  return NULL;
-}
 
 /* Where to find the symbols of a library that the process has loaded already. It may be NULL if there is none. */
 TBH_INTERNAL void* tbh_find_loaded_library(const char* name);

@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <process.h>
 #include <stdio.h>
+#include <string.h>
 #include <windows.h>
 /* It needs windows.h. */
 #include <psapi.h>

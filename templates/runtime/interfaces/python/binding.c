@@ -140,7 +140,7 @@ TBH_EXPORT PyObject* tvm_buildhook_bind(void* python, PyObject* library, size_t 
   static const char* const names[] = {PYTHON_FUNCTIONS(PYTHON_NAME)};
   static PyMethodDef functions[] = {FUNCTION(bind_entry), FUNCTION(add_type), FUNCTION(add_dtype), FUNCTION(request),
                                     FUNCTION(describe),   FUNCTION(export),   FUNCTION(keep_gil)};
-  Tables* tables = tbh_find_symbols(python, names, sizeof names / sizeof *names, &py) ? NULL : calloc(1, sizeof *tables);
+  Tables* tables = find_symbols(python, names, sizeof names / sizeof *names, &py) ? NULL : calloc(1, sizeof *tables);
   if (!tables) return NULL;
   tables->library = new_reference(library), tables->none = py.Py_BuildValue(""), tables->header_bytes = header_bytes;
 #define INTERN(name) tables->names.name = py.PyUnicode_InternFromString(#name)
