@@ -1,10 +1,11 @@
-"""Starting, calling and running built kernels, against bare tvm-ffi and TVM's JIT for this very CPU."""
+"""Starting, calling and running built kernels, against NumPy, bare tvm-ffi and TVM's JIT for this very CPU."""
 
 from __future__ import annotations
 
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -54,8 +55,10 @@ def kernels(target):
 """
 
 START = """
-import sys, time, numpy
-sys.modules["ml_dtypes"] = None  # users need not have it, and its slow import would hide our share
+import time
+started = time.perf_counter()
+import numpy
+print(time.perf_counter() - started)
 a = numpy.ones(8, "float32")
 started = time.perf_counter()
 {}
@@ -69,22 +72,38 @@ tvm.compile(add.add, "llvm")(*map(tvm.runtime.tensor, (a, a, a)))
 """
 
 
-def python(folder: Path, *arguments: str) -> str:
+def python(folder: Path, *arguments: str, program: str = sys.executable) -> str:
     # An installed wheel has its bytecode, so let Python write it.
     environment = {**os.environ, "TVM_NUM_THREADS": str(THREADS), "PYTHONDONTWRITEBYTECODE": ""}
-    return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=environment, text=True)
+    return subprocess.check_output([program, *arguments], cwd=folder, env=environment, text=True)
 
 
 def start_rows(folder: Path) -> list[Row]:
-    def start(code: str) -> float:
-        return float(python(folder, "-c", START.format(code)))
+    def start(code: str, program: str = sys.executable, figure: int = 1) -> float:
+        return float(python(folder, "-c", START.format(code), program=program).split()[figure])
 
-    ours = partial(start, "import built; built.add(a, a, a)")
-    ours()
-    bare = in_turns(ours, partial(start, "import tvm_ffi"), ROUNDS)
-    jit = in_turns(ours, partial(start, JIT_START), 3)
-    name = "start to first result"
-    return [Row(name, *bare, "s", "import tvm_ffi", 1.15), Row(name, *jit, "s", "TVM's JIT")]
+    name, ours = "import to first result", "import built; built.add(a, a)"
+    start(ours)
+    rows = [Row(name, *in_turns(partial(start, ours), partial(start, JIT_START), 3), "s", "TVM's JIT")]
+    for program, where in (
+        (sys.executable, "without PyTorch"),
+        (os.environ.get("TORCH_PYTHON"), "with PyTorch installed"),
+    ):
+        if program:
+            samples = in_turns(partial(start, ours, program), partial(start, "pass", program, 0), ROUNDS)
+            rows.append(Row(f"{name}, {where}", *samples, "s", "import numpy", 0.1))
+    return rows
+
+
+def size_row(folder: Path) -> Row:
+    write_pyproject(folder, "small", {"name": "small", "sources": ["add.py"]})
+    shutil.copy(EXAMPLE / "add.py", folder)
+    wheel = python(folder, "-c", "import tvm_buildhook.build as b; print(b.build_wheel('.'))").splitlines()[
+        -1
+    ]
+    return Row(
+        "a wheel of one small kernel", [(folder / wheel).stat().st_size / 1000], [100], "kB", "the limit", 1
+    )
 
 
 def wait_until_idle() -> None:
@@ -120,9 +139,6 @@ def entry_rows(ops: Any) -> list[Row]:
 
     x, y = np.ones((2, 4)), np.empty((2, 4))
     tensors = [tvm_ffi.from_dlpack(x), tvm_ffi.from_dlpack(y)]
-    names = {"x": x, "six": ops.six, "empty": np.empty}
-    returning = sampler(timeit.Timer("y = six(x)", globals=names))
-    filling = sampler(timeit.Timer("y = empty(x.shape, x.dtype); six(x, y)", globals=names))
     rows = [
         Row(
             f"choosing among six overloads, {kind}",
@@ -133,8 +149,8 @@ def entry_rows(ops: Any) -> list[Row]:
         )
         for kind, arguments in (("NumPy arrays", [x, y]), ("tvm-ffi tensors", tensors))
     ]
-    samples = in_turns(returning, filling, ROUNDS)
-    return [*rows, Row("a small returning call, NumPy arrays", *samples, "s", "np.empty and filling it", 1.2)]
+    samples = in_turns(timer(ops.one, [x]), timer(np.square, [x]), ROUNDS)
+    return [*rows, Row("a small returning call, NumPy arrays", *samples, "s", "np.square", 1.5)]
 
 
 def rows_in_this_process() -> list[Row]:
@@ -199,7 +215,8 @@ def measure() -> list[Row]:
         (folder / "scheduled.py").write_text(SOURCE)
         build_in_place(folder)
         measured = json.loads(python(folder, str(Path(__file__).resolve()), "--here"))
-        return [*start_rows(folder), *(Row(**fields) for fields in measured)]
+        (folder / "small").mkdir()
+        return [size_row(folder / "small"), *start_rows(folder), *(Row(**fields) for fields in measured)]
 
 
 if __name__ == "__main__":

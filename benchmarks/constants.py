@@ -26,9 +26,8 @@ x = te.placeholder((64,), "float32", "x")
 double = te.create_prim_func([x, te.compute((64,), lambda i: 2 * x[i], "out")])
 """
 
-# tvm-ffi is the same for both and takes most of the time, so it is imported before the clock starts.
 IMPORT = """
-import importlib, sys, time, tvm_ffi
+import importlib, sys, time
 started = time.perf_counter()
 module = importlib.import_module(sys.argv[1])
 seconds = time.perf_counter() - started

@@ -1,6 +1,6 @@
 """The kernels of library.py, with the default schedules, against PyTorch.
 
-TORCH_PYTHON names a Python that has PyTorch and apache-tvm-ffi. on_gpu.py runs the same cases on a GPU.
+TORCH_PYTHON names a Python that has PyTorch. on_gpu.py runs the same cases on a GPU.
 """
 
 from __future__ import annotations

@@ -45,7 +45,7 @@ OUR_START = "import nets; nets.run(**tokens)"
 THEIR_START = "import onnxruntime; onnxruntime.InferenceSession('model.onnx').run(None, tokens)"
 
 
-def start_rows(root: Path, python: str, where: str, targets: tuple[float | None, ...]) -> list[Row]:
+def start_rows(root: Path, python: str, where: str, targets: tuple[float, ...]) -> list[Row]:
     def start(code: str, figure: int) -> float:
         return float(subprocess.check_output([python, "-c", START.format(code)], cwd=root).split()[figure])
 
@@ -62,7 +62,7 @@ def start_rows(root: Path, python: str, where: str, targets: tuple[float | None,
 
 
 def users_python(root: Path) -> str:
-    """Install both as pip would, with bytecode. This Python has ml_dtypes, which tvm-ffi would import."""
+    """Install both as pip would, with bytecode."""
     uv, python = [sys.executable, "-m", "uv", "--quiet"], str(root / "venv" / "bin" / "python")
     subprocess.run([*uv, "venv", "--python", sys.executable, root / "venv"], check=True)
     install = ["pip", "install", "--compile-bytecode", "--python", python, "onnxruntime"]
@@ -110,10 +110,10 @@ def measure() -> list[Row]:
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), root / "model.onnx")
         builds = in_turns(partial(cold_build, root, OURS, 0), partial(cold_build, root, STOCK_TVM, 0), 3)
         rows = [Row("MiniLM, cold build to a wheel", *builds, "s", "TVM, to a bare .so", 3)]
-        rows += start_rows(root, users_python(root), "without PyTorch", (0.6, 1))
+        rows += start_rows(root, users_python(root), "without PyTorch", (0.25, 1))
         shutil.unpack_archive(next(root.glob("dist/*.whl")), root, "zip")
         if with_torch := os.environ.get("TORCH_PYTHON"):
-            rows += start_rows(root, with_torch, "with PyTorch installed", (None, None))
+            rows += start_rows(root, with_torch, "with PyTorch installed", (0.25, 1))
     with tempfile.TemporaryDirectory() as name:
         write_pyproject(Path(name), "nets", MODULE)
         return [*rows, large_model_row(Path(name))]

@@ -83,7 +83,7 @@ def rows_in_this_process() -> list[Row]:
     alternating = in_turns(timer(lambda: (ours(), theirs()), []), seconds_apart(ours, theirs), ROUNDS)
     small = "returning call of an 8-element square"
     return [
-        row(f"{small}, PyTorch", ops.square, torch.square, "torch.square", x, 2),
+        row(f"{small}, PyTorch", ops.square, torch.square, "torch.square", x, 1.2),
         row(f"{small}, as an operator", ops.runtime.torch_ops().square.default, by_hand, "custom_op", x, 1),
         row(f"{small}, recording a gradient", ops.square, by_hand, "custom_op", leaf, 1),
         row(

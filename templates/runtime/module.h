@@ -126,6 +126,7 @@ typedef struct {
   int32_t fixed_sizes;
   uint32_t alignment; /* that tensor data must have */
   bool has_32_bit_sizes;
+  bool is_brief; /* it runs on the CPU, and cannot take long on small tensors */
 } TbhVariant;
 
 typedef struct {

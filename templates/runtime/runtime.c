@@ -9,6 +9,19 @@
 #endif
 
 #include "module.h"
+#include "os/os.h"
+
+/* What a usual call never runs is compiled for size. A small wheel is mostly this runtime. */
+#if defined(__clang__)
+#define SMALL _Pragma("clang attribute push(__attribute__((minsize)), apply_to = function)")
+#define END_SMALL _Pragma("clang attribute pop")
+#elif defined(__GNUC__) && defined(__OPTIMIZE__)
+#define SMALL _Pragma("GCC push_options") _Pragma("GCC optimize(\"Os\")")
+#define END_SMALL _Pragma("GCC pop_options")
+#else
+#define SMALL
+#define END_SMALL
+#endif
 
 /* clang-format off */
 #ifdef _WIN32
@@ -16,13 +29,15 @@
 #else
 #include "os/posix.c"
 #endif
+#include "core/objects.c"
+SMALL
 #include "drivers/cpu/levels.c"
 #include "core/blob.c"
-#include "core/objects.c"
 #include "core/ffi.c"
 #include "core/errors.c"
 #include "core/streams.c"
 #include "core/names.c"
+END_SMALL
 #include "core/extents.c"
 #include "core/matching.c"
 #include "core/layout.c"
@@ -36,31 +51,41 @@
 #include "embedded/devices.c"
 #include "embedded/workspaces.c"
 #include "embedded/launch.c"
-#include "embedded/memory.c"
 #include "embedded/tensors.c"
-#include "embedded/sorting.c"
+SMALL
+#include "embedded/memory.c"
 #include "embedded/faults.c"
+#include "embedded/services.c"
+END_SMALL
+#include "embedded/sorting.c"
 #include "embedded/kernels.c"
 #include "embedded/weights.c"
 #include "embedded/models.c"
-#include "embedded/services.c"
 #else
 #include "tvm/adapter.c"
 #endif
 #include "core/slots.c"
 
+SMALL
 #include "core/complaints.c"
+END_SMALL
 #include "core/arguments.c"
 #include "core/views.c"
 #include "core/results.c"
 #include "core/dispatch.c"
 
+SMALL
 #include "interfaces/c.c"
 #include "interfaces/requests.c"
+END_SMALL
 #include "interfaces/tvm_ffi.c"
 #ifdef TBH_SYSTEM_LIB
 #include "interfaces/system_lib.c"
 #else
+#include "interfaces/python/values.c"
+#include "interfaces/python/calls.c"
+SMALL
 #include "interfaces/python/binding.c"
+END_SMALL
 #endif
 /* clang-format on */

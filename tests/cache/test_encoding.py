@@ -14,7 +14,7 @@ from tvm_buildhook.backends.base import DeviceCode
 from tvm_buildhook.cache.local import Cache, from_entry, to_entry
 from tvm_buildhook.plan.entries import Code, Outcome, Plan
 
-OUTCOME = Outcome(Code(b"\n\0host", "digest", b"", 16, False, ("\udcff",), {"a.ll": b"text"}))
+OUTCOME = Outcome(Code(b"\n\0host", "digest", b"", 16, False, False, ("\udcff",), {"a.ll": b"text"}))
 
 
 def values(kind, depth=0):

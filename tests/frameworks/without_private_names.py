@@ -10,7 +10,9 @@ import os
 import torch
 
 _places = [name.rpartition(".") for name in os.environ["HIDDEN"].split()]
-_hidden = [(functools.reduce(getattr, filter(None, path.split(".")), torch), name) for path, _, name in _places]
+_hidden = [
+    (functools.reduce(getattr, filter(None, path.split(".")), torch), name) for path, _, name in _places
+]
 _values = [getattr(owner, name) for owner, name in _hidden]
 for owner, name in _hidden:
     delattr(owner, name)

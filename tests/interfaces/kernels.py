@@ -27,4 +27,11 @@ def length(text: T.handle, out: T.Buffer((1,), "int64")):
     out[0] = T.call_extern("int64", "strlen", text)
 
 
-__all__ = ["add", "both", "gather", "length", "many", "release", "table"]
+@T.prim_func(s_tir=True)
+def wait_for(flags: T.Buffer((2,), "int32")):
+    flags[0] = 1
+    while flags[1] == 0:
+        T.evaluate(T.call_extern("int32", "sched_yield"))
+
+
+__all__ = ["add", "both", "gather", "length", "many", "release", "table", "wait_for"]

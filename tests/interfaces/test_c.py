@@ -40,7 +40,16 @@ def test_every_function(project, tmp_path, sanitizer):
     flags = f"-fsanitize={sanitizer} -fno-sanitize-recover=all -g -O1"
     cli("build", project.root, "--library", "static", "-o", tmp_path, env={"CFLAGS": flags})
     libraries = (tmp_path / "lib/libops.a", "-lm", "-ldl", "-pthread")
-    run("cc", *STRICT, *flags.split(), f"-I{tmp_path}/include", HERE / "api.c", *libraries, "-o", tmp_path / "api")
+    run(
+        "cc",
+        *STRICT,
+        *flags.split(),
+        f"-I{tmp_path}/include",
+        HERE / "api.c",
+        *libraries,
+        "-o",
+        tmp_path / "api",
+    )
     run(tmp_path / "api", env={"TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"})
 
 

@@ -39,7 +39,9 @@ def usual_calls():
     assert not {"tvm_ffi", "torch", "ml_dtypes"} & set(sys.modules)
 
 
-@pytest.mark.parametrize(("version", "numpy"), [("3.10", "numpy==1.23.5"), ("3.13", "numpy"), ("3.14t", "numpy")])
+@pytest.mark.parametrize(
+    ("version", "numpy"), [("3.10", "numpy==1.23.5"), ("3.13", "numpy"), ("3.14t", "numpy")]
+)
 def test_each_python(wheel, install, tmp_path, version, numpy):
     python = make_venv(tmp_path, numpy, python=python_of(version))
     if version.endswith("t"):
@@ -74,6 +76,39 @@ def test_a_failing_kernel_runs_once(wheel, install):
     assert install(wheel).run(check).stdout == "..."
 
 
+def test_a_small_call_that_may_take_long_releases_the_gil(wheel, install):
+    def check():
+        import threading
+
+        from demo import ops
+
+        flags = np.zeros(2, "i4")
+        (thread := threading.Thread(target=ops.wait_for, args=[flags])).start()
+        while not flags[0]:
+            pass
+        flags[1] = 1
+        thread.join()
+
+    install(wheel).run(check, timeout=60)
+
+
+def test_which_kernels_are_brief():
+    from tvm import te, tirx, topi
+
+    from tvm_buildhook.tir.brevity import is_brief
+
+    n, m = te.var("n", "int64"), te.var("m", "int64")
+    x, row = te.placeholder((n, m)), te.placeholder((m,))
+    k, long = te.reduce_axis((0, m)), te.reduce_axis((0, 10**9))
+    for result, expected in [
+        (topi.nn.softmax(x * row), True),
+        (te.compute((n, n), lambda i, j: te.sum(x[i, k] * x[j, k], k)), False),
+        (te.compute((m,), lambda i: te.sum(row[i], long)), False),
+        (te.compute((m,), lambda i: tirx.call_pure_extern("float32", "slow", row[i])), False),
+    ]:
+        assert is_brief(te.create_prim_func([x, row, result])) == expected
+
+
 def test_no_reference_is_lost_or_kept(wheel, install):
     def check():
         import gc
@@ -93,7 +128,10 @@ def test_no_reference_is_lost_or_kept(wheel, install):
 
         def counts():
             gc.collect()
-            return [sys.getallocatedblocks(), *map(sys.getrefcount, (x, own, x.dtype, swapped, None, np.ndarray))]
+            return [
+                sys.getallocatedblocks(),
+                *map(sys.getrefcount, (x, own, x.dtype, swapped, None, np.ndarray)),
+            ]
 
         for _ in range(100):
             calls()
@@ -156,5 +194,10 @@ def test_pyinstaller_finds_each_library(tmp_path):
 
 
 def test_the_two_halves_agree_on_the_forms():
-    in_c = re.findall(r"^  FORM_(\w+),", (REPOSITORY / "templates/runtime/interfaces/python/values.c").read_text(), re.M)
-    assert f"{', '.join(in_c)} = range({len(in_c)})" in (REPOSITORY / "templates/python/support/library.py").read_text()
+    in_c = re.findall(
+        r"^  FORM_(\w+),", (REPOSITORY / "templates/runtime/interfaces/python/values.c").read_text(), re.M
+    )
+    assert (
+        f"{', '.join(in_c)} = range({len(in_c)})"
+        in (REPOSITORY / "templates/python/support/library.py").read_text()
+    )

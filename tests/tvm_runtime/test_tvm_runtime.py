@@ -95,7 +95,7 @@ def test_cpu_kernels_run_on_tvm_s_threads(cpu_site):
         sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
         ops.add(a, a, out)
         sys.setprofile(None)
-        assert called == ["add", "is_tracing"]
+        assert called == ["add"]
 
     cpu_site.run(check, str(cpu_site.library()), python=sys.executable)
     symbols = run("nm", "--dynamic", cpu_site.library()).stdout

@@ -24,6 +24,7 @@ from ..schedule import Scheduler
 from ..sources.foreign import Foreign
 from ..tir import foreign
 from ..tir.bounds.placing import place_checks
+from ..tir.brevity import is_brief
 from ..tir.styles import Style, touched_outside_threads
 from ..util.errors import BuildError, describe
 from . import host_object
@@ -162,6 +163,7 @@ def _emit(task: Task, request: Request, generated: _Generated) -> Code:
         payload=device.payload if device else None,
         alignment=max(device.alignment, widest_view(task.candidate.definition.func)) if device else 1,
         is_tuned=generated.is_tuned,
+        is_brief=not backend.is_gpu and is_brief(task.candidate.definition.func),
         packed_calls=tuple(sorted(task.candidate.accesses.packed_calls.difference(provided))),
         dumps=dumps,
     )

@@ -71,6 +71,7 @@ class _Tables(Source):
             variant.signature.fixed_sizes,
             max((code.alignment for code in codes), default=1),
             variant.signature.has_32_bit_sizes,
+            variant.program is None and self._codes[variant.units[0]].is_brief,
         )
 
     def _route(self, target: str, variants: list[Variant], shares_levels: bool) -> str:

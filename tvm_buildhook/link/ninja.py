@@ -118,6 +118,7 @@ def _compile(
     path = paths.file(source.path)
     command = (
         *toolchain.compiler(),
+        *source.flags,
         *(f"-I{folder}" for folder in folders),
         *(f"-ffile-prefix-map={folder}=." for folder in folders),
         *(f"-D{name}={value}" for name, value in source.defines),

@@ -20,6 +20,7 @@ class CSource:
     output: Path
     defines: tuple[tuple[str, str], ...] = ()
     include_dirs: tuple[Path, ...] = ()  # before the plan's
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,9 @@ def render(entry: Entry, returns: bool) -> str:
             "",
             f"def {entry.name}({', '.join(name + defaults.get(name, '') for name in names)}):",
             docstring(entry, returns),
-            f"    return ({handle}.general if _tbh.is_tracing() else {handle}.call)({', '.join(names)})",
+            '    if "torch" in _tbh_modules and _tbh.is_tracing():',
+            f"        return {handle}.general({', '.join(names)})",
+            f"    return {handle}.call({', '.join(names)})",
             "",
         ]
     )

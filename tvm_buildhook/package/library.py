@@ -20,6 +20,8 @@ from ..util.files import replacing, write_text
 
 # Strict C11 would hide M_PI and its like from an author's C.
 AUTHORS_DEFINES = (("_DEFAULT_SOURCE", "1"), ("_USE_MATH_DEFINES", "1"))
+# Its loops are over a few axes or arguments, so these would only make it a sixth larger.
+_RUNTIME_FLAGS = ("-fno-unroll-loops", "-fno-tree-vectorize")
 
 
 def compile_runtime(request: Request, toolchain: Toolchain, cache: Cache) -> bytes:
@@ -31,7 +33,7 @@ def compile_runtime(request: Request, toolchain: Toolchain, cache: Cache) -> byt
         with tempfile.TemporaryDirectory(prefix="tvm-buildhook-") as scratch:
             layout = library_layout(request, Path(scratch))
             write_text(layout.drivers, drivers)
-            source = CSource(layout.runtime, Path(scratch, "runtime"), defines)
+            source = CSource(layout.runtime, Path(scratch, "runtime"), defines, flags=_RUNTIME_FLAGS)
             compile_source(source, layout.include_dirs, toolchain, Path(scratch))
             code = source.output.read_bytes()
         cache.put(key, code)

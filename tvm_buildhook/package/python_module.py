@@ -80,6 +80,7 @@ def render_python_files(contents: Contents) -> dict[PurePosixPath, str]:
     constants = [constant.name for constant in contents.constants]
     facts = library.name, returns, targets, constants, _device_kinds(contents)
     code = [
+        "from sys import modules as _tbh_modules\n",
         f"_tbh_library = _tbh.Library(__name__, __file__, {', '.join(map(repr, facts))})",
         "runtime = _tbh_library.runtime\n",
         *(functions.render(entry, returns) + "\n" for entry in contents.entries),

@@ -158,6 +158,7 @@ class Code:
     payload: bytes | None
     alignment: int
     is_tuned: bool
+    is_brief: bool  # it runs on the CPU, and cannot take long on small tensors
     packed_calls: tuple[str, ...]  # the functions that it expects in tvm-ffi's registry
     dumps: Mapping[str, bytes]
 

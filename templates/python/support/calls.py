@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +11,17 @@ from .arguments import call_with_dlpack
 from .entries import REQUIRED, Entry, is_tracing
 
 
+def _import_torch_calls() -> Any:
+    from . import torch_calls
+
+    return torch_calls
+
+
+_torch_calls = functools.cache(_import_torch_calls)  # as in entries.py
+
+
 def call(entry: Entry, arguments: Sequence[Any]) -> Any:
-    if is_tracing():
+    if is_traced := is_tracing():
         from . import torch_tracing  # noqa: F401
     for index, argument in enumerate(arguments):
         if argument is REQUIRED:
@@ -21,9 +31,8 @@ def call(entry: Entry, arguments: Sequence[Any]) -> Any:
     if torch := sys.modules.get("torch"):
         for index in entry.tensors:
             if isinstance(arguments[index], torch.Tensor):
-                from .torch_calls import call_with_torch
-
-                return call_with_torch(entry, arguments, left_out)
+                calls = (_import_torch_calls if is_traced else _torch_calls)()
+                return calls.call_with_torch(entry, arguments, left_out)
     if jax := sys.modules.get("jax"):
         for index in entry.tensors:
             if isinstance(arguments[index], jax.Array):

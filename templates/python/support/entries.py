@@ -19,11 +19,8 @@ REQUIRED = _Required()  # the default of a parameter that follows an output, sin
 
 def is_tracing() -> Any:
     """Say whether torch.compile is reading this code, which must then not call the binding."""
-    if "torch" not in modules:
-        return False
-    try:
-        is_compiling = modules["torch"].compiler.is_dynamo_compiling
-    except AttributeError:
+    compiler = getattr(modules.get("torch"), "compiler", None)
+    if not (is_compiling := getattr(compiler, "is_dynamo_compiling", None)):
         return False
     if is_compiling():
         return True
@@ -48,6 +45,15 @@ def scalar_dtypes(entry: Entry, index: int) -> tuple[str, ...]:
     return tuple({each["parameters"][index]["dtype"] for each in entry.description["overloads"]})
 
 
+def _import_calls() -> Any:
+    from . import calls
+
+    return calls
+
+
+_calls = functools.cache(_import_calls)  # an import takes a microsecond, but a tracer cannot see into a cache
+
+
 class Entry:
     def __init__(
         self, library: Any, name: str, names: Sequence[str], roles: Sequence[str], results: tuple[int, ...]
@@ -68,9 +74,7 @@ class Entry:
 
     def general(self, *arguments: Any) -> Any:
         """Make a call that is being traced, or that the binding has handed back."""
-        from .calls import call
-
-        return call(self, arguments)
+        return (_import_calls if is_tracing() else _calls)().call(self, arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         return (self.general if is_tracing() else self.call)(*arguments)

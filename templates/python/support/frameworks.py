@@ -54,10 +54,7 @@ class Framework:
 
 class _TvmFfi(Framework):
     def convert(self, library: Any, array: Any, is_written: bool, may_copy: bool) -> Any:
-        functions = getattr(type(array), "__dlpack_c_exchange_api__", None)
-        return (
-            array if library.reads_type(type(array), forms.EXCHANGE, None, functions) else array.__dlpack__()
-        )
+        return array if library.reads_type(type(array), forms.TVM_FFI) else array.__dlpack__()
 
 
 class _Masked(Framework):

@@ -17,7 +17,7 @@ from .runtime import Runtime, TvmRuntime
 from .tensors import Tensor
 
 # How the binding reads the objects of a type. interfaces/python/values.c has the same order.
-NONE, BOOL, INT, FLOAT, NUMPY, OWN, EXCHANGE, TORCH, CAPSULE, TEXT, RAW = range(11)
+NONE, BOOL, INT, FLOAT, NUMPY, OWN, TVM_FFI, TORCH, CAPSULE, TEXT, RAW = range(11)
 _SECONDS_TO_WAIT_AT_EXIT = 5
 
 
@@ -52,6 +52,7 @@ class Library:
     ) -> None:
         path = os.path.join(os.path.dirname(os.path.abspath(module_file)), name)  # noqa: PTH100, PTH118, PTH120
         self.module, self.is_embedded = module, is_embedded
+        self.tensor = functools.partial(Tensor, self)  # by which the binding wraps a handle
         self.entries: dict[str, Any] = {}
         self.pytorch: Any = None  # its framework, once a tensor of PyTorch's has come
         self.operators: Any = None  # PyTorch's, once they are registered
@@ -103,9 +104,6 @@ class Library:
     def error_type(self, kind: str) -> type[BaseException]:
         found = getattr(builtins, kind, None)
         return found if isinstance(found, type) and issubclass(found, BaseException) else RuntimeError
-
-    def tensor(self, handle: Any) -> Tensor:
-        return Tensor(handle, self)
 
     @functools.cached_property
     def manifest(self) -> Any:

@@ -39,7 +39,7 @@ def copy_to(library: Any, source: Any, device: tuple[int, int]) -> Tensor:
 class _TensorBase:
     __slots__ = ("_handle", "_library")
 
-    def __init__(self, handle: Any, library: Any) -> None:
+    def __init__(self, library: Any, handle: Any) -> None:
         self._handle = handle
         self._library = library
 
@@ -151,7 +151,7 @@ class Constants(Mapping[str, Constant]):
     def __getitem__(self, name: str) -> Constant:
         if name not in self._names:
             raise KeyError(name)
-        return Constant(self._library.request("constant", name)._handle, self._library)
+        return Constant(self._library, self._library.request("constant", name)._handle)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

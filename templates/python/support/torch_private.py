@@ -5,40 +5,47 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 torch: Any = sys.modules["torch"]
 
 
-def _find_observers() -> tuple[Callable[[], bool], Callable[[Any], bool]]:
+def _find_observers() -> tuple[tuple[Callable[[], Any], Any], ...]:
     core, forward_ad, profiler = torch._C, vars(torch.autograd.forward_ad), vars(torch.autograd.profiler)
-    dispatch_modes, has_function_mode = core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled
-    is_transformed, is_tracing, has_storage = (
-        core._are_functorch_transforms_active,
-        core._is_tracing,
-        core._has_storage,
+    observers = (
+        (core._len_torch_dispatch_stack, 0),
+        (core._is_torch_function_mode_enabled, False),
+        (core._are_functorch_transforms_active, False),
+        (core._is_tracing, False),
+        (types.MethodType(forward_ad.get, "_current_level"), -1),
+        (types.MethodType(profiler.get, "_is_profiler_enabled"), False),
     )
-
-    def is_unobserved() -> bool:
-        if dispatch_modes() or has_function_mode() or is_transformed() or is_tracing():
-            return False
-        return forward_ad["_current_level"] < 0 and not profiler["_is_profiler_enabled"]
-
-    def has_data(tensor: Any) -> bool:
-        return not tensor.is_meta and not tensor._is_zerotensor() and has_storage(tensor)
-
-    for probe in (dispatch_modes, has_function_mode, is_transformed, is_tracing):
-        probe()
-    forward_ad["_current_level"], profiler["_is_profiler_enabled"], has_data(torch.empty(0, device="cpu"))
-    return is_unobserved, has_data
+    for ask, _ in observers:
+        ask()
+    has_data(torch.empty(0, device="cpu"))
+    return observers
 
 
-# Calls that no transform, mode or profiler observes can skip PyTorch's dispatcher.
+def has_data(tensor: Any) -> bool:
+    """Only for a call that is unobserved."""
+    return not tensor.is_meta and not tensor._is_zerotensor() and torch._C._has_storage(tensor)
+
+
+# Questions, each with its answer while no transform, mode or profiler observes calls.
 try:
-    is_unobserved, has_data = _find_observers()
-except (AttributeError, KeyError, TypeError):
-    is_unobserved, has_data = (lambda: False), (lambda tensor: False)
+    OBSERVERS = _find_observers()
+except (AttributeError, TypeError):
+    OBSERVERS = ((lambda: "unknown", None),)
+
+
+def is_unobserved() -> bool:
+    """Say whether a call can skip PyTorch's dispatcher."""
+    for ask, quiet in OBSERVERS:  # noqa: SIM110, since a generator takes twice as long
+        if ask() is not quiet:
+            return False
+    return True
 
 
 def _new_on_cpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
@@ -55,10 +62,14 @@ except (AttributeError, TypeError, RuntimeError):
 def needs_gradient(values: Sequence[Any]) -> bool:
     """In forward mode it says yes, and PyTorch then refuses."""
     forward_ad, is_enabled = torch.autograd.forward_ad, torch.is_grad_enabled()
-    tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    if (level := getattr(forward_ad, "_current_level", None)) is None:
-        level = 0 if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors) else -1
-    return level >= 0 or (is_enabled and any(tensor.requires_grad for tensor in tensors))
+    level = getattr(forward_ad, "_current_level", None)
+    for value in values:
+        if isinstance(value, torch.Tensor) and (
+            (is_enabled and value.requires_grad)
+            or (level is None and forward_ad.unpack_dual(value).tangent is not None)
+        ):
+            return True
+    return level is not None and level >= 0
 
 
 def base_of(tensor: Any) -> Any:

@@ -10,7 +10,7 @@ from .arguments import prepare
 from .entries import Entry
 from .frameworks import MASKED, is_packed_or_vector, on_stream
 from .library import TORCH
-from .torch_private import is_unobserved, new_on_cpu, torch
+from .torch_private import OBSERVERS, new_on_cpu, torch
 
 _DEVICE_NAMES = {1: "cpu", 2: "cuda"}  # by DLPack's numbers
 
@@ -33,7 +33,7 @@ class PyTorch:
     """What a library's binding needs for PyTorch's tensors. interfaces/python/calls.c uses these names."""
 
     def __init__(self, library: Any) -> None:
-        self.is_unobserved, self.is_grad_enabled = is_unobserved, torch.is_grad_enabled
+        self.observers, self.is_grad_enabled = sum(OBSERVERS, ()), torch.is_grad_enabled
         self.increment_version, self.new_on_cpu = torch.autograd.graph.increment_version, new_on_cpu
         self.can_return = library.operators is not None  # since the first such call registers them
         self._library, functions = library, getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)

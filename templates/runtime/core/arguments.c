@@ -75,6 +75,7 @@ static int check_tensor(Call* call, int32_t index, const DLTensor* tensor) {
   call->needs_views |= count == 0 || tensor->byte_offset != 0 || tensor->ndim != parameter->ndim ||
                        tensor->device.device_type != call->device.device_type ||
                        tensor->device.device_id != call->device.device_id;
+  call->is_large |= count == 0 || count > 512; /* an empty tensor's other sizes may be any */
   if (count == 0) return 0;
   if (needs_better_layout(call, index)) {
     call->needs_views = true;

@@ -23,7 +23,7 @@ enum {
 typedef struct Caller {
   /* Gives a contiguous tensor, as an argument, with the device, dtype and shape of `like`. Or it gives DECLINED. */
   int (*allocate)(struct Caller* self, int32_t parameter, const DLTensor* like, TVMFFIAny* made);
-  void (*before_kernel)(struct Caller* self);
+  void (*before_kernel)(struct Caller* self); /* unless it is sure to end within microseconds */
   int (*check_signals)(struct Caller* self);
 } Caller;
 
@@ -37,6 +37,7 @@ typedef struct {
   const TbhVariant* variant;
   int32_t num_results; /* the outputs that were left out */
   bool needs_views;    /* some argument cannot go to the kernel as it is */
+  bool is_large;       /* some tensor may make a brief kernel take more than microseconds */
 } Call;
 
 /* Each function that gives an int gives 0, or raises and gives -1. */

@@ -103,7 +103,7 @@ static int choose_variant(Call* call, const TbhRoute* route) {
  * of `results` is what the kernel returned. It has room for every parameter, and at least for one. */
 static int dispatch(const TbhEntry* entry, CallMode mode, Caller* caller, const TVMFFIAny* args, int32_t num_args,
                     TVMFFIAny* results) {
-  Call call = {entry, mode, caller, {entry->parameters, entry->num_parameters, args, num_args}, {kDLCPU, 0}, NULL, NULL, 0, false};
+  Call call = {entry, mode, caller, {entry->parameters, entry->num_parameters, args, num_args}, {kDLCPU, 0}, NULL, NULL, 0, false, false};
   const TbhRoute* route = first_route(entry);
   if (!route || count_results(&call) != 0 || !(route = find_route(&call, route))) return -1;
   if (choose_variant(&call, route) != 0 || check_arguments(&call) != 0) return -1;

@@ -117,7 +117,7 @@ static int run_with_views(const Call* call, TVMFFIAny* result) {
 /* Runs a call whose arguments have all been checked. */
 static int run_call(const Call* call, TVMFFIAny* result) {
   const void* mark = NULL;
-  if (call->caller->before_kernel) call->caller->before_kernel(call->caller);
+  if (call->caller->before_kernel && (call->is_large || !call->variant->is_brief)) call->caller->before_kernel(call->caller);
   if (begin_call(call, &mark) != 0) return blame(call->entry->name);
   int status = call->needs_views ? run_with_views(call, result)
                                  : call->variant->run((void*)call, call->binding.args, call->binding.num_args, result);

@@ -75,7 +75,8 @@ TBH_INTERNAL void** tbh_process_slot(void) {
   return &tbh_os_own_slot;
 }
 #else
-/* Only a note can be found in a program that exports nothing. Its content is the distance to the slot. */
+/* Only a note can be found in a program that exports nothing. Its content is the distance to the slot, in 64 bits,
+ * since a blob of gigabytes may lie between them. */
 #define TBH_OS_NOTE "tbh" TBH_DRIVER_ABI
 __asm__(".pushsection .bss.tbh, \"aw\", %nobits\n"
         ".balign 8\n"
@@ -83,10 +84,10 @@ __asm__(".pushsection .bss.tbh, \"aw\", %nobits\n"
         ".popsection\n"
         ".pushsection .note.tbh, \"a\", %note\n"
         ".balign 4\n"
-        ".long 2f - 1f, 4, 0x746268\n"
+        ".long 2f - 1f, 8, 0x746268\n"
         "1: .asciz \"" TBH_OS_NOTE "\"\n"
         "2: .balign 4\n"
-        ".long tbh_os_own_slot - .\n"
+        ".quad tbh_os_own_slot - .\n"
         ".popsection\n");
 
 static int tbh_os_read_load_count(struct dl_phdr_info* image, size_t size, void* count) {
@@ -109,7 +110,9 @@ static int tbh_os_find_slot(struct dl_phdr_info* image, size_t size, void* slot)
       const char *name = at + sizeof *note, *content = name + (note->n_namesz + 3ull) / 4 * 4;
       if ((at = content + (note->n_descsz + 3ull) / 4 * 4) > end) break;
       if (note->n_namesz != sizeof TBH_OS_NOTE || memcmp(name, TBH_OS_NOTE, sizeof TBH_OS_NOTE) != 0) continue;
-      return *(const void**)slot = content + *(const int32_t*)content, 1;
+      int64_t distance;
+      memcpy(&distance, content, sizeof distance);
+      return *(uintptr_t*)slot = (uintptr_t)content + (uintptr_t)distance, 1;
     }
   }
   return 0;
@@ -117,9 +120,9 @@ static int tbh_os_find_slot(struct dl_phdr_info* image, size_t size, void* slot)
 
 TBH_INTERNAL void** tbh_process_slot(void) {
   static void* unshared; /* for a linker script that drops notes */
-  void* slot = &unshared;
+  uintptr_t slot = (uintptr_t)&unshared;
   dl_iterate_phdr(tbh_os_find_slot, &slot);
-  return tbh_os_pin(slot), slot;
+  return tbh_os_pin((void*)slot), (void**)slot;
 }
 #endif
 

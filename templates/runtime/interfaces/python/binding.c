@@ -3,10 +3,8 @@
  * ctypes opens the library and calls tvm_buildhook_bind, which gives built-in functions. So it is no extension module,
  * and a wheel needs no tag for a version of Python.
  */
-/* clang-format off */
-#include "values.c"
-#include "calls.c"
-/* clang-format on */
+#include "core/call.h"
+#include "cpython.h"
 
 static Tables* tables_of(PyObject* self) { return ((Bound*)py.PyCapsule_GetPointer(self, NULL))->tables; }
 
@@ -28,7 +26,7 @@ static PyObject* python_bind_entry(PyObject* self, PyObject* const* args, Py_ssi
   TVMFFIAny name = {.type_index = kTVMFFIRawStr, .v_c_str = py.PyUnicode_AsUTF8AndSize(args[0], NULL)};
   const TbhEntry* entry = find_entry(&name);
   if ((void)count, !entry) return fail(tables_of(self), -1);
-  return bind_functions((Bound){tables_of(self), entry, new_reference(args[1])}, functions, 2);
+  return bind_functions((Bound){tables_of(self), entry, new_reference(args[1]), {0}}, functions, 2);
 }
 
 /* add_type(type, form, framework, capsule of C functions or None) says whether the binding can read that type now. */
@@ -40,7 +38,7 @@ static PyObject* python_add_type(PyObject* self, PyObject* const* args, Py_ssize
     const uintptr_t* functions = py.PyCapsule_GetPointer(args[3], NULL);
     fits = fits && functions && ((unsigned (*)(void))functions[NUMPY_ABI_VERSION_SLOT])() >> 24 <= NUMPY_NEWEST_ABI;
     if (fits) tables->new_array = (NumpyNewArray)functions[NUMPY_NEW_FROM_DESCR_SLOT];
-  } else if (row.form == FORM_EXCHANGE || row.form == FORM_TORCH) {
+  } else if (row.form == FORM_TORCH) {
     row.exchange = py.PyCapsule_GetPointer(args[3], "dlpack_exchange_api");
     fits = fits && row.exchange && row.exchange->header.version.major == 1 && row.exchange->dltensor_from_py_object_no_sync;
   }
@@ -144,9 +142,10 @@ TBH_EXPORT PyObject* tvm_buildhook_bind(void* python, PyObject* library, size_t 
   if (!tables) return NULL;
   tables->library = new_reference(library), tables->none = py.Py_BuildValue(""), tables->header_bytes = header_bytes;
 #define INTERN(name) tables->names.name = py.PyUnicode_InternFromString(#name)
-  INTERN(general), INTERN(requires_grad), INTERN(is_neg), INTERN(new_empty), INTERN(is_unobserved), INTERN(can_return);
-  INTERN(is_grad_enabled), INTERN(increment_version), INTERN(dtype), INTERN(new_on_cpu), INTERN(data_ptr);
+  INTERN(general), INTERN(requires_grad), INTERN(is_neg), INTERN(new_empty), INTERN(observers), INTERN(can_return);
+  INTERN(is_grad_enabled), INTERN(increment_version), INTERN(dtype), INTERN(new_on_cpu), INTERN(data_ptr), INTERN(tensor);
   tables->names.handle = py.PyUnicode_InternFromString("_handle");
+  tables->names.chandle = py.PyUnicode_InternFromString("__chandle__");
   tables->types[tables->num_types++] = (TypeRow){capsule_type(tables), FORM_CAPSULE, tables->none, NULL};
-  return bind_functions((Bound){tables, NULL, NULL}, functions, sizeof functions / sizeof *functions);
+  return bind_functions((Bound){.tables = tables}, functions, sizeof functions / sizeof *functions);
 }

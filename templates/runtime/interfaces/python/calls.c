@@ -6,16 +6,26 @@
 #include "core/call.h"
 #include "cpython.h"
 
+/* The call that made an entry's last result for PyTorch on the CPU. To put one together takes a tenth of a small call. */
+typedef struct {
+  uint32_t is_busy;
+  DLDataType dtype;
+  int32_t ndim;
+  int64_t shape[FEW_AXES];
+  PyObject *function, *arguments;
+} LastAllocation;
+
 /* The `self` of each function that Python gets, in a capsule. */
 typedef struct {
   Tables* tables;
   const TbhEntry* entry; /* NULL in the library's own functions */
   PyObject* python_entry;
+  LastAllocation last;
 } Bound;
 
 typedef struct {
   Caller caller;
-  const Bound* bound;
+  Bound* bound;
   PyObject* const* objects;
   Held* held; /* one for each parameter */
   TVMFFIAny *args, *results;
@@ -53,47 +63,53 @@ static PyObject* new_numpy_array(Tables* tables, PyObject* type, const DLTensor*
   return NULL;
 }
 
-/* Calls the method `name` of the first of `arguments`, and drops the others. One that is NULL is a failure. */
-static PyObject* call_and_drop(PyObject* name, PyObject** arguments, size_t count) {
-  PyObject* result = py.PyErr_Occurred() ? NULL : py.PyObject_VectorcallMethod(name, arguments, count, NULL);
-  while (--count) py.Py_DecRef(arguments[count]);
-  return result;
-}
-
-/* It has the model's dtype, and from 1 to FEW_AXES axes. */
-static PyObject* new_torch_tensor(const Tables* tables, PyObject* framework, PyObject* model, const DLTensor* like) {
-  if (like->device.device_type == kDLCPU) {
+/* NULL, with no error, while another thread is here. */
+static PyObject* new_torch_tensor_on_cpu(PythonCall* call, const DLTensor* like) {
+  LastAllocation* last = &call->bound->last;
+  if (!tbh_replace_word(&last->is_busy, 0, 1)) return NULL;
+  size_t bytes = (size_t)like->ndim * sizeof(int64_t);
+  if (!last->arguments || !is_same_dtype(last->dtype, like->dtype) || last->ndim != like->ndim || memcmp(last->shape, like->shape, bytes)) {
+    const Tables* tables = call->bound->tables;
     int64_t strides[FEW_AXES];
     for (int32_t axis = like->ndim; axis-- > 0;) {
       strides[axis] = axis + 1 == like->ndim ? 1 : strides[axis + 1] * (like->shape[axis + 1] ? like->shape[axis + 1] : 1);
     }
-    PyObject* arguments[] = {framework, tuple_of_integers(like->shape, like->ndim), tuple_of_integers(strides, like->ndim),
-                             py.PyObject_GetAttr(model, tables->names.dtype)};
-    return call_and_drop(tables->names.new_on_cpu, arguments, 4);
+    last->dtype = like->dtype, last->ndim = like->ndim, memcpy(last->shape, like->shape, bytes);
+    if (!last->function) last->function = py.PyObject_GetAttr(call->framework, tables->names.new_on_cpu);
+    py.Py_DecRef(last->arguments);
+    last->arguments = py.Py_BuildValue("NNN", tuple_of_integers(like->shape, like->ndim), tuple_of_integers(strides, like->ndim),
+                                       py.PyObject_GetAttr(call->objects[call->model], tables->names.dtype));
   }
-  PyObject* arguments[1 + FEW_AXES] = {model}; /* PyTorch reads sizes that are arguments of their own sooner than a tuple */
-  for (int32_t axis = 0; axis < like->ndim; ++axis) arguments[1 + axis] = py.PyLong_FromLongLong(like->shape[axis]);
-  return call_and_drop(tables->names.new_empty, arguments, 1 + (size_t)like->ndim);
+  PyObject* made = last->function && last->arguments ? py.PyObject_CallObject(last->function, last->arguments) : NULL;
+  return tbh_store_word(&last->is_busy, 0), made;
 }
 
-/* All but its address is known, and PyTorch gives that much sooner than the whole. */
-static int read_new_torch_tensor(const Tables* tables, const DLTensor* like, Held* held, TVMFFIAny* made) {
+/* It has the model's dtype, and from 1 to FEW_AXES axes. */
+static PyObject* new_torch_tensor(PythonCall* call, const DLTensor* like) {
+  if (like->device.device_type == kDLCPU) return new_torch_tensor_on_cpu(call, like);
+  /* PyTorch reads sizes that are arguments of their own sooner than a tuple. */
+  PyObject* arguments[1 + FEW_AXES] = {call->objects[call->model]};
+  for (int32_t axis = 0; axis < like->ndim; ++axis) arguments[1 + axis] = py.PyLong_FromLongLong(like->shape[axis]);
+  return call_and_drop(call->bound->tables->names.new_empty, arguments, 1 + (size_t)like->ndim);
+}
+
+/* All else is known of a new result, and PyTorch gives its address much sooner than the whole. */
+static int find_data(const Tables* tables, Form form, Held* held) {
+  if (form == FORM_NUMPY) return held->tensor.data = ((NumpyArray*)python_body(tables, held->owned))->data, 0;
   PyObject* address = py.PyObject_VectorcallMethod(tables->names.data_ptr, &held->owned, 1, NULL);
   if (!address) return HELD_BY_PYTHON;
-  held->tensor = *like;
   held->tensor.data = py.PyLong_AsVoidPtr(address);
-  held->tensor.shape = memcpy(held->axes, like->shape, (size_t)like->ndim * sizeof(int64_t));
-  *made = (TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_ptr = &held->tensor};
   return py.Py_DecRef(address), 0;
 }
 
 /* The usual results of NumPy and PyTorch, with no code of Python's. NULL, with no error, for any other. */
 static PyObject* allocate_like_model(PythonCall* call, const DLTensor* like) {
   const Held* model = &call->held[call->model];
+  if (like->ndim > FEW_AXES) return NULL;
   if (model->row->form == FORM_NUMPY) return new_numpy_array(call->bound->tables, model->row->type, like);
   bool is_usual = model->row->form == FORM_TORCH && is_same_dtype(model->tensor.dtype, like->dtype);
-  if (!is_usual || like->ndim == 0 || like->ndim > FEW_AXES) return NULL;
-  return new_torch_tensor(call->bound->tables, call->framework, call->objects[call->model], like);
+  if (!is_usual || like->ndim == 0) return NULL;
+  return new_torch_tensor(call, like);
 }
 
 static int allocate_with_gil(PythonCall* call, int32_t index, const DLTensor* like, TVMFFIAny* made) {
@@ -101,8 +117,10 @@ static int allocate_with_gil(PythonCall* call, int32_t index, const DLTensor* li
   Held* held = &call->held[index];
   bool is_usual = call->model >= 0 && call->held[call->model].row->framework == call->framework;
   if (is_usual && (held->owned = allocate_like_model(call, like))) {
-    bool is_torch = call->held[call->model].row->form == FORM_TORCH;
-    return is_torch ? read_new_torch_tensor(tables, like, held, made) : read_prepared(tables, held->owned, held, made);
+    held->tensor = *like;
+    held->tensor.shape = memcpy(held->axes, like->shape, (size_t)like->ndim * sizeof(int64_t));
+    *made = (TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_ptr = &held->tensor};
+    return find_data(tables, call->held[call->model].row->form, held);
   }
   if (py.PyErr_Occurred()) return HELD_BY_PYTHON;
   /* It gives the array and a value to read it from, or None. */
@@ -135,6 +153,18 @@ static bool asks(PyObject* object, PyObject* method, bool on_error) {
   return truth_of(py.PyObject_VectorcallMethod(method, &object, 1, NULL), on_error);
 }
 
+/* The framework has a tuple of questions, each followed by the answer that it must get. */
+static bool is_unobserved(const Tables* tables, PyObject* framework) {
+  PyObject* observers = py.PyObject_GetAttr(framework, tables->names.observers);
+  bool is_quiet = observers != NULL;
+  for (Py_ssize_t i = is_quiet ? py.PyTuple_Size(observers) : 0; is_quiet && i > 0; i -= 2) {
+    PyObject* answer = py.PyObject_CallNoArgs(py.PyTuple_GetItem(observers, i - 2));
+    is_quiet = answer == py.PyTuple_GetItem(observers, i - 1);
+    py.Py_DecRef(answer);
+  }
+  return py.Py_DecRef(observers), is_quiet;
+}
+
 /* DLPack says nothing of a gradient or a lazy negation, and only PyTorch copies a strided tensor quickly on a GPU. */
 static bool is_plain_torch(const Tables* tables, PyObject* tensor, const Held* held) {
   if (!is_contiguous(&held->tensor) || (!held->tensor.data && element_count(&held->tensor))) return false;
@@ -158,7 +188,7 @@ static bool read_plain(PythonCall* call) {
     returns |= form == FORM_NONE && TBH_IS_WRITTEN(parameter);
     if (is_tensor && call->model < 0) {
       call->model = i, call->framework = held->row->framework, is_torch = form == FORM_TORCH;
-      if (is_torch && !asks(call->framework, tables->names.is_unobserved, false)) return false;
+      if (is_torch && !is_unobserved(tables, call->framework)) return false;
     }
     if ((is_tensor && is_torch != (form == FORM_TORCH)) || !read_value(tables, call->objects[i], held, &call->args[i])) return false;
     if (form == FORM_TORCH && !is_plain_torch(tables, call->objects[i], held)) return false;
@@ -258,7 +288,7 @@ static PyObject* run_prepared(PythonCall* call, CallMode mode) {
 
 /* `framework` is NULL for what a user passed. */
 static PyObject* call_entry(PyObject* self, PyObject* framework, CallMode mode, PyObject* const* objects, Py_ssize_t given) {
-  const Bound* bound = py.PyCapsule_GetPointer(self, NULL);
+  Bound* bound = py.PyCapsule_GetPointer(self, NULL);
   size_t count = (size_t)bound->entry->num_parameters;
   if ((size_t)given != count) return fail(bound->tables, tbh_raise("TypeError", "%s() takes %d arguments", bound->entry->name, (int)count));
   struct {

@@ -27,6 +27,8 @@ typedef struct {
   X(PyObject*, PyObject_Type, PyObject*)                                                     \
   X(PyObject*, PyObject_GetAttr, PyObject*, PyObject*)                                       \
   X(int, PyObject_IsTrue, PyObject*)                                                         \
+  X(PyObject*, PyObject_CallNoArgs, PyObject*)                                               \
+  X(PyObject*, PyObject_CallObject, PyObject*, PyObject*)                                    \
   X(PyObject*, PyObject_CallMethod, PyObject*, const char*, const char*, ...)                \
   X(PyObject*, PyObject_VectorcallMethod, PyObject*, PyObject* const*, size_t, PyObject*)    \
   X(PyObject*, PyCFunction_NewEx, PyMethodDef*, PyObject*, PyObject*)                        \
@@ -40,6 +42,7 @@ typedef struct {
   X(PyObject*, PyUnicode_InternFromString, const char*)                                      \
   X(const char*, PyUnicode_AsUTF8AndSize, PyObject*, Py_ssize_t*)                            \
   X(PyObject*, PyTuple_New, Py_ssize_t)                                                      \
+  X(Py_ssize_t, PyTuple_Size, PyObject*)                                                     \
   X(PyObject*, PyTuple_GetItem, PyObject*, Py_ssize_t)                                       \
   X(int, PyTuple_SetItem, PyObject*, Py_ssize_t, PyObject*)                                  \
   X(PyObject*, PyCapsule_New, void*, const char*, void (*)(PyObject*))                       \

@@ -21,8 +21,8 @@ typedef enum {
   FORM_FLOAT,
   FORM_NUMPY,
   FORM_OWN,      /* its attribute `_handle` is a TENSOR_CAPSULE */
-  FORM_EXCHANGE, /* through DLPack's table of C functions */
-  FORM_TORCH,    /* the same, where PyTorch's own state allows it */
+  FORM_TVM_FFI,  /* its method `__chandle__` gives the address of a tensor object */
+  FORM_TORCH,    /* through DLPack's table of C functions, where PyTorch's own state allows it */
   /* The rest come only from the support package. */
   FORM_CAPSULE, /* DLPack's, or a TENSOR_CAPSULE */
   FORM_TEXT,
@@ -50,8 +50,8 @@ typedef struct {
   size_t header_bytes;         /* of any object */
   NumpyNewArray new_array;
   struct {
-    PyObject *general, *handle, *requires_grad, *is_neg, *new_empty, *is_unobserved, *can_return, *is_grad_enabled,
-        *increment_version, *dtype, *new_on_cpu, *data_ptr;
+    PyObject *general, *handle, *chandle, *requires_grad, *is_neg, *new_empty, *observers, *can_return, *is_grad_enabled,
+        *increment_version, *dtype, *new_on_cpu, *data_ptr, *tensor;
   } names;
 } Tables;
 
@@ -133,7 +133,11 @@ static bool read_value(Tables* tables, PyObject* object, Held* held, TVMFFIAny* 
       py.Py_DecRef(capsule); /* the tensor keeps it */
       return capsule && read_capsule(capsule, held, value);
     }
-    case FORM_EXCHANGE:
+    case FORM_TVM_FFI: {
+      PyObject* address = py.PyObject_VectorcallMethod(tables->names.chandle, &object, 1, NULL);
+      void* tensor = address ? py.PyLong_AsVoidPtr(address) : NULL;
+      return py.Py_DecRef(address), tensor && (*value = object_value(tensor), true);
+    }
     case FORM_TORCH:
       return held->row->exchange->dltensor_from_py_object_no_sync(object, &held->tensor) == 0;
     case FORM_CAPSULE:
@@ -177,6 +181,13 @@ static PyObject* tuple_of_integers(const int64_t* values, int32_t count) {
   return tuple;
 }
 
+/* Calls the method `name` of the first of `arguments`, and drops the others. One that is NULL is a failure. */
+static PyObject* call_and_drop(PyObject* name, PyObject** arguments, size_t count) {
+  PyObject* result = py.PyErr_Occurred() ? NULL : py.PyObject_VectorcallMethod(name, arguments, count, NULL);
+  while (--count) py.Py_DecRef(arguments[count]);
+  return result;
+}
+
 static void delete_tensor_capsule(PyObject* capsule) { release_object(py.PyCapsule_GetPointer(capsule, TENSOR_CAPSULE)); }
 
 /* A tensor becomes one of the support package's. The value keeps its own reference. */
@@ -198,7 +209,7 @@ static PyObject* to_python(const Tables* tables, const TVMFFIAny* value) {
     case kTVMFFITensor:
       if (!(capsule = py.PyCapsule_New(value->v_obj, TENSOR_CAPSULE, delete_tensor_capsule))) return NULL;
       retain_object(value->v_obj);
-      return py.PyObject_CallMethod(tables->library, "tensor", "N", capsule);
+      return call_and_drop(tables->names.tensor, (PyObject*[]){tables->library, capsule}, 2);
     default:
       return new_reference(tables->none);
   }
