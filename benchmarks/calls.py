@@ -1,4 +1,4 @@
-"""Starting, calling and running built kernels, against NumPy, bare tvm-ffi and TVM's JIT for this very CPU."""
+"""Starting, calling and running built kernels, against NumPy, bare tvm-ffi and TVM's JIT for this CPU."""
 
 from __future__ import annotations
 

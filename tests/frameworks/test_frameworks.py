@@ -45,7 +45,7 @@ def test_cases(site, cases, tmp_path):
 # One name of each group that torch_private.py looks up, and DLPack's table of C functions.
 OBSERVERS, AUTOGRAD = "_C._len_torch_dispatch_stack", "_C._AutoDispatchBelowAutograd"
 OTHERS = "_C._dynamo.guards._empty_strided_cpu Tensor.__dlpack_c_exchange_api__"
-# The cases that then differ: an operator takes strided tensors and no number with a gradient, and torch.func raises.
+# The cases that then differ. An operator takes strides but no number with a gradient, and torch.func raises.
 DIFFERENT = {
     OBSERVERS: ["refuses_strides", "a_number_that_needs_a_gradient"],
     AUTOGRAD: ["function_transforms", "a_fill_under_transforms", "no_gradient_is_silently_wrong"],

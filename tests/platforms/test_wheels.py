@@ -144,7 +144,7 @@ def test_arm_levels(arm, glibc, cpu, level):
 
 
 def test_windows_on_arm_probes_its_stack_page_by_page(tmp_path):
-    """Nothing here runs its DLLs, so the routine runs in a Linux program, under which each page traps once."""
+    """Nothing here runs its DLLs, so the routine runs in a Linux program, where each page traps once."""
     text = (folder("templates") / "runtime/os/windows_crt.c").read_text()
     (tmp_path / "probe.inc").write_text(text.partition("#ifdef __aarch64__")[2].partition("#else")[0])
     source = Path(__file__).with_name("stack_probe.c")

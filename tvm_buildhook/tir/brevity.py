@@ -1,4 +1,4 @@
-"""Finds the kernels that cannot take long on small tensors. Python's binding keeps the GIL through such a call."""
+"""Finds the kernels that cannot take long on small tensors. Python's binding keeps the GIL for those."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _fits(stmt: Stmt, shapes: Sequence[list[Expr]]) -> bool:
 
 
 def is_brief(func: tirx.PrimFunc) -> bool:
-    """Say whether no statement runs more often than one of its tensors has elements, and nothing else is called."""
+    """Say whether no statement runs more often than a tensor has elements, and nothing else is called."""
     shapes = [list(param.ty.shape) for param in func.params if tirx.is_buffer_var(param)]
     if not _fits(func.body, shapes):
         return False
