@@ -97,6 +97,7 @@ typedef enum {
   TBH_STEP_RETURN,
   TBH_STEP_COUNT_GIVEN,
   TBH_STEP_DEFAULT,
+  TBH_STEP_DRAW,
 } TbhStepKind;
 
 typedef struct {

@@ -56,6 +56,7 @@ SMALL
 #include "embedded/memory.c"
 #include "embedded/faults.c"
 #include "embedded/services.c"
+#include "embedded/random.c"
 END_SMALL
 #include "embedded/sorting.c"
 #include "embedded/kernels.c"

@@ -36,6 +36,7 @@ BOUND = re.compile(
     r"|training_mode|ratio|(image|block|output)_shape|count",
     re.IGNORECASE,
 )
+RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero)")  # their values are those of NumPy's generator
 BATCH = 100
 
 
@@ -178,12 +179,17 @@ def call(folder, cases, device):
             verdicts[case.name] = "failed", str(error)
         else:
             why, is_far = difference(case, found, expected), difference(case, found, expected, True)
+            if RANDOM.search(case.name) and [(x.dtype, x.shape) for x in found] == [
+                (x.dtype, x.shape) for x in expected
+            ]:
+                verdicts[case.name] = "random", None
+                continue
             verdicts[case.name] = "wrong" if is_far else "near" if why else "right", why
     return verdicts
 
 
 def run(cases, device="cpu", only_imports=False):
-    """Give each case's verdict, which is right, near, refused, failed or wrong, with the reason."""
+    """Give each case's verdict, which is right, near, random, refused, failed or wrong, with the reason."""
     verdicts = {}
     size = len(cases) if only_imports else BATCH
     for start in range(0, len(cases), size):
@@ -213,7 +219,7 @@ def run(cases, device="cpu", only_imports=False):
 def surprises(verdicts, is_dynamic):
     """Give the cases whose verdict is not the expected one. The last bits depend on the processor."""
     expected = dict(line.split() for line in VERDICTS.read_text().splitlines() if line[0] != "#")
-    kinds = {"right": "built", "near": "built", "imported": "built"}
+    kinds = {"right": "built", "near": "built", "random": "built", "imported": "built"}
     return {
         name: f"{verdict}, not {expected[name]}: {why}"
         for name, (verdict, why) in verdicts.items()
@@ -243,7 +249,8 @@ def write_page(cases, verdicts, in_onnx_runtime):
     totals = collections.Counter(verdict for verdict, _ in verdicts.values())
     lines = [
         f"Of the {len(cases):,} cases of onnx {onnx.__version__}, {totals['right']:,} are right, "
-        f"{totals['near']} are near, {totals['refused'] + totals['failed']:,} are refused and "
+        f"{totals['near']} are near, {totals['random']} are random, "
+        f"{totals['refused'] + totals['failed']:,} are refused and "
         f"{totals['wrong']} are wrong.",
         f"ONNX Runtime {onnxruntime.__version__} gets {len(in_onnx_runtime):,} right, and of those we get "
         f"{both:,} ({both / len(in_onnx_runtime):.0%}). It gets {near} of our near ones right.",

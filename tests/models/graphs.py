@@ -270,6 +270,91 @@ GRAPHS = {
     ),
     "quantized_block_with_a_shortcut": (_quantized_block(), [(floats(1, 16, 8, 8),)]),
     "int4_weights": (_int4_weights(), [(floats(2, 6),)]),
+    "a_branch_names_its_output_as_the_if_does": (
+        model(
+            """(float[n] x, bool c) => (float[n] y) {
+                y = If(c) <
+                    then_branch = t() => (float[n] y) { y = Relu(x) },
+                    else_branch = e() => (float[n] y) { y = Neg(x) }
+                >
+            }"""
+        ),
+        [(floats(3), scalar(c, "bool")) for c in (True, False)],
+    ),
+    "names_of_axes_are_hints": (
+        model(
+            """(float[n, n] x, float[n] y, float[n] other) => (float[n, n] z, float[n] joined) {
+                z = Add(x, y)
+                joined = Concat <axis = 0> (y, other)
+            }"""
+        ),
+        [(floats(*x), floats(y), floats(z)) for x, y, z in [((3, 3), 3, 3), ((2, 5), 5, 0), ((4, 2), 1, 3)]],
+    ),
+    "branches_of_different_rank": (
+        model(
+            """(float[n, m] x) => (float[?] y, int64 rank) {
+                width = Shape <start = 1> (x)
+                is_one = Equal(width, one)
+                z = If(is_one) <
+                    then_branch = t() => (float[?] a) { a = Squeeze(x, one) },
+                    else_branch = e() => (float[?, ?] b) { b = Identity(x) }
+                >
+                shape = Shape(z)
+                rank = Size(shape)
+                soft = Softmax(z)
+                y = Reshape(soft, flat)
+            }""",
+            one=ints(1),
+            flat=ints(-1),
+        ),
+        [(floats(3, m),) for m in (1, 2)],
+    ),
+    "a_loop_appends_chunks_to_a_list": (
+        model(
+            """(float[2, n] x, int64 count, int64 at) => (float[2, ?] y, float[2, ?] item, int64 length) {
+                first = SequenceConstruct(x)
+                all = Loop(count, , first) <body = b(int64 i, bool go, seq(float[2, ?]) list)
+                => (bool again, seq(float[2, ?]) longer) {
+                    again = Identity(go)
+                    start = Mul(i, three)
+                    end = Add(start, three)
+                    chunk = Slice(x, start, end, one)
+                    negative = Neg(chunk)
+                    middle = SequenceInsert(list, negative)
+                    longer = SequenceInsert(middle, chunk)
+                }>
+                y = ConcatFromSequence <axis = -1> (all)
+                item = SequenceAt(all, at)
+                length = SequenceLength(all)
+            }""",
+            one=ints(1),
+            three=ints(3),
+        ),
+        [(floats(2, 7), scalar(count), scalar(at)) for count, at in [(3, -1), (4, 1), (0, 0)]],
+    ),
+    "nested_loops_stack_the_rows_of_a_split": (
+        model(
+            """(float[n, 3] x) => (float[3, ?] y) {
+                rows = SplitToSequence <keepdims = 0> (x)
+                count = SequenceLength(rows)
+                none = SequenceEmpty()
+                all = Loop(count, , none) <body = b(int64 i, bool go, seq(float[3]) list)
+                => (bool again, seq(float[3]) longer) {
+                    again = Identity(go)
+                    longer = Loop(i, , list) <body = c(int64 j, bool on, seq(float[3]) inner)
+                    => (bool more, seq(float[3]) grown) {
+                        more = Identity(on)
+                        a = SequenceAt(rows, i)
+                        b = SequenceAt(rows, j)
+                        gap = Sub(a, b)
+                        grown = SequenceInsert(inner, gap)
+                    }>
+                }>
+                y = ConcatFromSequence <axis = 1, new_axis = 1> (all)
+            }"""
+        ),
+        [(floats(n, 3),) for n in (2, 5)],
+    ),
     "a_function_of_the_files": (
         model(
             """(float[n] x) => (float[n] y) { y = local.Twice <slope = 0.5> (x) }

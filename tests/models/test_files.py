@@ -107,8 +107,8 @@ def test_names_and_fixed_sizes(tmp_path, install):
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     text = """(float[n] x, int64[1] axes, bool go, seq(float[2]) list)
     => (float[n] e, float[?] f, float[?] g, int64 h) {
-        a = RandomNormalLike(x)
-        b = RandomNormalLike(a)
+        a = Det(x)
+        b = Det(a)
         c = local.Unheard(b)
         e = If(go) <
             then_branch = p() => (float[n] r) { r = Det(c) },
@@ -122,9 +122,8 @@ def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     assert message.splitlines() == [
         'models/net.onnx: cannot build the model "net": it has what cannot be built:',
         "  the input ('list'): only tensors are supported, not sequences, maps or optionals",
-        "  RandomNormalLike ('a', 'b'): the operator is not supported",
+        "  Det ('a', 'b', 'r'): the operator is not supported",
         "  local.Unheard ('c'): the operator is not supported",
-        "  Det ('r'): the operator is not supported",
         "  ReduceSum ('f'): its axes must be known at build time",
         "  Relu ('g'): the attribute alpha is not supported",
     ]

@@ -124,6 +124,8 @@ class References:
         return Reference("the kernel as written", run, starts, digests, is_guarded=self._subject.has_checks)
 
     def of_model(self, entry: Entry, signature: Signature) -> Reference | str:
+        if entry.has_step("draw"):
+            return "it draws random numbers"
         is_file = entry.name in self._request.module.models
         self._sandbox.close()
         sandbox = self._sandbox = self._project.new_sandbox(has_tvm=not is_file, seconds=5 * SECONDS)

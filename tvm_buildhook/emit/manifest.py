@@ -53,7 +53,7 @@ _MODEL = {
 }
 _ADDED: dict[str, Any] = {"fallbacks": []}
 # Only the module's own support file reads "formulas", "depends_on_data", "has_default", "is_special_case",
-# "backward" and "reads_back".
+# "backward", "loose", "reads_back" and "is_random".
 FIELDS = {
     "module": str,
     "generator": str,
@@ -102,6 +102,19 @@ def _formulas(signature: Signature, index: int) -> list[list[str]]:
     return formulas
 
 
+def _parameters(signature: Signature) -> list[dict[str, Any]]:
+    return [
+        {
+            **_parameter(p),
+            "role": p.role,
+            "formulas": _formulas(signature, index),
+            "depends_on_data": p.depends_on_data,
+            "has_default": p.has_default,
+        }
+        for index, p in enumerate(signature.parameters)
+    ]
+
+
 def _common_shape(shapes: list[list[int | str]]) -> list[int | str]:
     """Give the first shape, with "?" where another of its rank differs. Two variables count as the same."""
     alike = [shape for shape in shapes if len(shape) == len(shapes[0])]
@@ -114,16 +127,7 @@ def _common_shape(shapes: list[list[int | str]]) -> list[int | str]:
 def _kernel(entry: Entry, contents: Contents) -> dict[str, Any]:
     overloads: list[dict[str, Any]] = [
         {
-            "parameters": [
-                {
-                    **_parameter(p),
-                    "role": p.role,
-                    "formulas": _formulas(signature, index),
-                    "depends_on_data": p.depends_on_data,
-                    "has_default": p.has_default,
-                }
-                for index, p in enumerate(signature.parameters)
-            ],
+            "parameters": _parameters(signature),
             "is_special_case": any(signature.is_special_case_of(other) for other, _ in entry.overloads),
             "variants": [
                 {
@@ -153,9 +157,11 @@ def _kernel(entry: Entry, contents: Contents) -> dict[str, Any]:
         "calls": contents.packed_calls(entry),
         "fallbacks": [fallback.text for fallback in contents.fallbacks[entry.name]],
         "backward": backward and dataclasses.asdict(backward),
-        "reads_back": any(
-            step.kind == "read" for each in entry.variants if each.program for step in each.program.steps
+        "reads_back": entry.has_step("read"),
+        "loose": next(
+            (_parameters(variant.signature) for variant in entry.variants if variant.is_loose), None
         ),
+        "is_random": entry.has_step("draw"),
     }
 
 

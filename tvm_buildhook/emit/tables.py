@@ -68,7 +68,7 @@ class _Tables(Source):
         return row(
             *self._runner(variant),
             parameter_table(self, variant.signature),
-            variant.signature.fixed_sizes,
+            -1 if variant.is_loose else variant.signature.fixed_sizes,  # so that it is no rival
             max((code.alignment for code in codes), default=1),
             variant.signature.has_32_bit_sizes,
             variant.program is None and self._codes[variant.units[0]].is_brief,

@@ -20,7 +20,7 @@ from .importers import Model
 from .interface import signature_of
 from .lowering import Lowering
 from .packing import pack_weights
-from .record import Call, recording
+from .record import Call, Graph, recording
 from .weights import Weights
 
 
@@ -67,8 +67,9 @@ def make_entry(
     """`note` is told of each target that cannot take the model."""
     if not request.runtime.has_drivers:
         raise BuildError('a model needs runtime = "embedded", and a platform that is no DSP')
-    variants, complaint = list[Variant](), ""
-    with recording() as graph:
+
+    def variants_of(graph: Graph) -> list[Variant]:
+        variants, complaint = list[Variant](), ""
         graph.progress = progress
         is_for_cpu = not all(level.backend.is_gpu for level in model.levels)
         graph.may_round_differently = is_for_cpu and not request.module.strict_math
@@ -83,15 +84,33 @@ def make_entry(
         for backend in dict.fromkeys(level.backend for level in model.levels):
             levels = [level for level in model.levels if level.backend == backend]
             if why := _obstacle(request, levels[0], choices):
-                note(complaint := f"{model.name}: not built for {backend.name}, since {why}")
+                complaint = f"{model.name}: not built for {backend.name}, since {why}"
+                if not graph.is_loose:
+                    note(complaint)
                 continue
             families = []
             for done, choice in enumerate(choices):
                 progress(f"checking kernel {done + 1} of {len(choices)} for {backend.name}")
                 families.append(planner.units(dict.fromkeys(levels, choice), False))
             for level in levels:
-                units = tuple(family[level] for family in families)
-                variants.append(Variant(signature, backend.name, level.name, units, program))
-    if not variants:
-        raise BuildError(complaint)
+                units, is_loose = tuple(family[level] for family in families), graph.is_loose
+                variants.append(
+                    Variant(signature, backend.name, level.name, units, program, is_loose, is_loose)
+                )
+        if not variants:
+            raise BuildError(complaint)
+        return variants
+
+    with recording() as graph:
+        variants = variants_of(graph)
+    if graph.has_hints:  # which make for quicker code where they are true, but demand nothing of a call
+        with recording() as graph:
+            graph.is_loose = True
+            try:
+                variants += variants_of(graph)
+            except BuildError as error:
+                why = " ".join(str(error).split())
+                note(f"{model.name}: axes of one name must be equal, since otherwise {why}")
+    places = [(level.backend.name, level.name) for level in model.levels]
+    variants.sort(key=lambda variant: places.index((variant.target, variant.level)))
     return Entry(model.name, graph.doc, tuple(variants))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from ..tir.ir import Var, uses
 from ..util.errors import BuildError
@@ -25,16 +26,28 @@ from .record import (
 )
 from .tensors import Tensor, View, compute
 
+
+class RanksDiffer(BuildError):
+    """The paths of a branch cannot join, since a tensor's rank must be known at build time."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """In place of a row: a vector of any length, which goes at the end of a vector of all the pieces."""
+
+    vector: Tensor
+
+
 # A body takes the iteration's number and the carried tensors. It gives whether to go on, their new values,
 # and the rows to add to the stacked results.
-Body = Callable[[Extent, list[Tensor]], tuple[Extent, Sequence[Tensor], Sequence[Tensor]]]
+Body = Callable[[Extent, list[Tensor]], tuple[Extent, Sequence[Tensor], Sequence[Tensor | Piece]]]
 
 
 def _check_alike(a: Tensor, b: Tensor, what: str) -> None:
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
         raise BuildError(f"{what} must be a tensor, not a sequence or an optional")
     if (a.dtype, a.rank) != (b.dtype, b.rank):
-        raise BuildError(
+        raise (RanksDiffer if a.dtype == b.dtype else BuildError)(
             f"{what} is {a.dtype} of rank {a.rank} on one path, and {b.dtype} of rank {b.rank} on another"
         )
 
@@ -64,12 +77,16 @@ def _conditionally() -> Iterator[None]:
         graph.is_conditional = outer
 
 
+def drop_from(start: int) -> None:
+    del current().items[start:]
+    current().axis_sizes.clear()
+
+
 def _forbid(condition: Extent, start: int, misfit: Misfit) -> None:
     """Drop the items from `start` on, which cannot run, and refuse the calls that would enter them."""
     if (is_skipped := extents.select(condition, False, True)) is False:
         raise misfit
-    del current().items[start:]
-    current().axis_sizes.clear()
+    drop_from(start)
     record(Check(is_skipped, str(misfit).replace("{}", "{ }"), (), False))
 
 
@@ -86,12 +103,16 @@ def branch(condition: Extent, *bodies: Callable[[], Sequence[Tensor]]) -> Sequen
             middle = len(graph.items)
             record(Jump(end), otherwise)
             second = bodies[1]()
+        for a, b in zip(first, second, strict=True):
+            _check_alike(a, b, "a result")
+    except RanksDiffer:
+        drop_from(start)
+        raise
     except Misfit as misfit:
         _forbid(condition if first is None else extents.select(condition, False, True), start, misfit)
         return bodies[first is None]()
     variables, results = [], []
     for a, b in zip(first, second, strict=True):
-        _check_alike(a, b, "a result")
         shape = [
             m if extents.is_same(m, n) else new_variable("size")
             for m, n in zip(a.shape, b.shape, strict=True)
@@ -103,10 +124,16 @@ def branch(condition: Extent, *bodies: Callable[[], Sequence[Tensor]]) -> Sequen
     return results
 
 
-def _stack(row: Tensor, iteration: Var, inner: Sequence[Var]) -> tuple[Tensor, list[Extent], list[Event]]:
-    """Append a row. Give the stack, the shape of its rows, and the events that must come before the loop."""
+def _stack(
+    row: Tensor | Piece, iteration: Var, inner: Sequence[Var]
+) -> tuple[Callable[[Extent], Tensor], list[Event]]:
+    """Append a row. Give what makes the result of so many rows, and the events that precede the loop."""
     stack, shape = Tensor((0,), "uint8"), []
     start: list[Event] = [Allocate(tensors=(stack,))]
+    if isinstance(row, Piece):
+        total, vector = new_variable("size"), row.vector
+        record(Append(tensors=(stack, vector)), Assign(total, total + vector.shape[0]))
+        return lambda _: View((total,), vector.dtype, stack), [*start, Assign(total, 0)]
     for extent in row.shape:
         if not extents.is_known(extent) and uses(extent, *inner):
             first = new_variable("size")
@@ -116,7 +143,7 @@ def _stack(row: Tensor, iteration: Var, inner: Sequence[Var]) -> tuple[Tensor, l
             start.append(Assign(extent := first, 0))
         shape.append(extent)
     record(Append(tensors=(stack, row)))
-    return stack, shape, start
+    return lambda length: View((length, *shape), row.dtype, stack), start
 
 
 def loop(
@@ -134,8 +161,7 @@ def loop(
     for tensor in initial:
         _check_alike(tensor, tensor, "a carried value")
     while True:  # until every size that an iteration changes is a variable
-        del graph.items[start:]
-        graph.axis_sizes.clear()
+        drop_from(start)
         iteration, flag, top, end = new_variable("iteration"), new_variable("goes_on"), Label(), Label()
         variables = {place: new_variable("size") for place in sorted(changing)}
         carried = [
@@ -176,10 +202,7 @@ def loop(
     ]
     record(Assign(flag, again), *_handing_over([old for old, _ in moved], values, [*variables.values()]))
     record(Assign(iteration, iteration + 1), Jump(top), end)
-    graph.items[entry:entry] = [event for _, _, events in stacks for event in events]
+    graph.items[entry:entry] = [event for _, events in stacks for event in events]
     is_counted = count is not None and goes_on is True and extents.simplified(again) is True
     length = extents.most(count, 0) if is_counted else iteration
-    stacked = [
-        View((length, *shape), row.dtype, stack) for row, (stack, shape, _) in zip(rows, stacks, strict=True)
-    ]
-    return [*carried, *stacked]
+    return [*carried, *(result(length) for result, _ in stacks)]

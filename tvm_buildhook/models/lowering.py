@@ -17,7 +17,7 @@ from .extents import Extent
 from .fusion import Group, fuse
 from .interface import dtype_named
 from .kernels import write_kernel
-from .record import Allocate, Append, Assign, Call, Check, CountGiven, Default, Graph, Jump, Label, Read
+from .record import Allocate, Append, Assign, Call, Check, CountGiven, Default, Draw, Graph, Jump, Label, Read
 from .tensors import Computed, Tensor, View, Weight
 
 
@@ -151,6 +151,8 @@ class Lowering:
                 add(Step("assign", self._slot(item.variable), sizes=(self._size(item.value),)))
             case Read():
                 add(Step("read", self._slot(item.variable), self._slot(item.tensors[0])))
+            case Draw():
+                add(Step("draw", self._slot(item.variable), sizes=() if item.seed is None else (item.seed,)))
             case Check() if (condition := self._size(item.condition)) not in self._checked:
                 self._checked.add(condition)
                 shown = (condition, *map(self._size, item.values))

@@ -50,6 +50,14 @@ class Read(Event):
 
 
 @dataclass(frozen=True, eq=False)
+class Draw(Event):
+    """Sets the variable to 31 random bits."""
+
+    variable: Var
+    seed: int | None  # for as long as the module has none
+
+
+@dataclass(frozen=True, eq=False)
 class Allocate(Event):
     """Gives its tensor memory. Any further tensor is copied into that."""
 
@@ -107,6 +115,8 @@ class Graph:
     output_sizes: dict[tuple[int, int], str] = field(default_factory=dict)  # names, by output and axis
     axis_sizes: set[int] = field(default_factory=set)  # the hashes of those made since the last label
     is_conditional: bool = False  # a call may skip what is being recorded
+    is_loose: bool = False  # each dynamic axis of an input is free, whatever its name
+    has_hints: bool = False  # it is not loose, and some axes are equal only because their names say so
     doc: str = ""
     may_round_differently: bool = False  # a quicker algorithm, such as Winograd's, is allowed
     scratch: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # files that weights are in

@@ -37,7 +37,7 @@ def constant(
     return Weight(shape, kind, name, load, place)
 
 
-def read_at_run_time(tensor: Tensor, index: tuple[int, ...] = (), is_size: bool = False) -> Var:
+def read_at_run_time(tensor: Tensor, index: tuple[Extent, ...] = (), is_size: bool = False) -> Var:
     var, element = new_variable("size", is_size), compute((), lambda: tensor[index]).astype("int64")
     record(Read(var, tensors=(element,)))
     return var

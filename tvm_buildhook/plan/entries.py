@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ..util.inputs import Inputs
 from .signatures import Parameter, Signature, merge
 from .sizes import Size
-from .steps import Program
+from .steps import Kind, Program
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Variant:
     units: tuple[Unit, ...]
     program: Program | None = None  # a model's. A kernel has one unit, which gets the arguments as they are.
     is_optional: bool = False  # if it does not compile, the entry goes without it
+    is_loose: bool = False  # a model's, for the calls in which axes of one name differ in size
 
     @property
     def profile(self) -> Profile | None:
@@ -79,6 +80,9 @@ class Entry:
     def kind(self) -> str:
         return "model" if self.is_model else "kernel"
 
+    def has_step(self, kind: Kind) -> bool:
+        return any(step.kind == kind for each in self.variants if each.program for step in each.program.steps)
+
     @functools.cached_property
     def targets(self) -> list[str]:
         return list(dict.fromkeys(variant.target for variant in self.variants))
@@ -90,9 +94,9 @@ class Entry:
 
     @functools.cached_property
     def overloads(self) -> list[tuple[Signature, list[Variant]]]:
-        """Give each signature that callers can tell from the others, with its variants."""
+        """Give each signature that callers can tell from the others, with its variants. None is loose."""
         groups: dict[object, list[Variant]] = {}
-        for variant in self.variants:
+        for variant in (variant for variant in self.variants if not variant.is_loose):
             groups.setdefault(variant.signature.form, []).append(variant)
         return [(merge([variant.signature for variant in group]), group) for group in groups.values()]
 

@@ -10,7 +10,7 @@ from .sizes import Size
 
 Kind = Literal[
     "allocate", "view", "weight", "run", "copy", "append", "assign", "read", "check", "check_index", "jump",
-    "return", "count_given", "default",
+    "return", "count_given", "default", "draw",
 ]  # fmt: skip
 
 

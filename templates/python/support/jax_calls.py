@@ -66,6 +66,7 @@ def _custom_call(entry: Entry, arguments: Sequence[Any]) -> list[Any]:
         _jax_target(entry, operands, attributes),
         [jax.ShapeDtypeStruct(*(types.get(i) or (values[i].shape, values[i].dtype))) for i in entry.written],
         input_output_aliases={operands.index(i): at for at, i in enumerate(entry.written) if i in operands},
+        has_side_effect=entry.description["is_random"],  # or XLA would make one call of two
         vmap_method="sequential",  # nothing says that a kernel's rows are independent
     )
     scalars = {

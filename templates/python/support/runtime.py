@@ -166,6 +166,12 @@ class Runtime(_RuntimeBase):
         """Set how many threads this module's CPU kernels use, the caller's included, from their next call."""
         self._request("set_threads", operator.index(count))
 
+    def seed(self, seed: int) -> None:
+        """Make this module's random operators repeat: the same calls after it give the same numbers."""
+        if not -(1 << 63) <= (number := operator.index(seed)) < 1 << 64:
+            raise ValueError(f"seed(): {number} does not fit in 64 bits")
+        self._request("seed", number - (number >= 1 << 63) * (1 << 64))
+
     def trim(self) -> None:
         """Free the temporary buffers that are kept for later calls."""
         self._request("trim")

@@ -135,4 +135,6 @@ def result_types(
                 raise entry.refuse(TypeError, index, "differs between overloads, so it cannot be left out")
         if fitting:
             return [fitting[0].result_type(entry, index) for index in left_out]
+    if (loose := entry.description["loose"]) and (binding := _Binding(loose, values, functions)).fits(differ):
+        return [binding.result_type(entry, index) for index in left_out]
     raise ValueError(_describe_misfit(entry, values))

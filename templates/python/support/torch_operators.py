@@ -78,7 +78,12 @@ class Operator:
         """Define an overload with all but its gradients. Give its name, and itself."""
         library, entry = self._operators.library, self._entry
         name = base if overload == "default" else f"{base}.{overload}"
-        tags = (torch.Tag.pt2_compliant_tag, *_reading_tags() * entry.description["reads_back"])
+        is_random = entry.description["is_random"]  # then a captured graph would repeat its numbers
+        tags = (
+            torch.Tag.pt2_compliant_tag,
+            *_reading_tags() * (entry.description["reads_back"] or is_random),
+            *[torch.Tag.nondeterministic_seeded] * is_random,
+        )
         library.define(name + _schema(entry, self._left_out, overload), tags=tags)
         defined = getattr(getattr(self._operators.namespace, base), overload)
         library.impl(name, self._real, "CompositeExplicitAutograd")

@@ -40,5 +40,8 @@ TBH_HIDDEN int TBH_API(runtime_device_count)(DLDeviceType type, int32_t* count);
 /* Sets how many threads the module's CPU kernels use, the caller's included. */
 TBH_HIDDEN int TBH_API(runtime_set_num_threads)(int64_t count);
 
+/* Makes the module's random operators repeat from here on. */
+TBH_HIDDEN void TBH_API(runtime_seed)(uint64_t seed);
+
 /* Frees the temporary buffers that are kept for later calls. */
 TBH_HIDDEN int TBH_API(runtime_trim)(void);

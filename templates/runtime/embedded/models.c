@@ -212,6 +212,8 @@ static int run_step(Frame* frame, const TbhStep* step, int32_t* next) {
     case TBH_STEP_DEFAULT: /* the slot `other` stands for an argument that was left out */
       if (is_left_out(&frame->binding, step->slot)) frame->slots[step->slot] = frame->slots[step->other];
       return 0;
+    case TBH_STEP_DRAW: /* a size, if it has one, is the node's seed */
+      return set_number(&frame->slots[step->slot], draw(step->num_sizes ? &step->sizes->value : NULL)), 0;
     case TBH_STEP_RETURN:
       return give_result(frame, step);
     default:

@@ -64,5 +64,6 @@ int TBH_API(runtime_copy)(DLTensor* to, const DLTensor* from) { return report(co
 int TBH_API(runtime_synchronize)(DLDevice device) { return report(synchronize(device)); }
 int TBH_API(runtime_device_count)(DLDeviceType type, int32_t* count) { return report(count_devices(type, count)); }
 int TBH_API(runtime_set_num_threads)(int64_t count) { return report(set_threads(count)); }
+void TBH_API(runtime_seed)(uint64_t seed) { set_seed(seed); }
 int TBH_API(runtime_trim)(void) { return report(release_all_idle()); }
 #endif

@@ -9,6 +9,7 @@
  *
  *   ("threads") -> int
  *   ("set_threads", count)
+ *   ("seed", number)
  *   ("trim")                                   frees the temporary buffers that are kept for later calls
  *   ("observe_steps", address or 0)            see embedded/models.c
  *   ("device_count", device_type) -> int       raises what is missing
@@ -97,6 +98,7 @@ static TBH_PACKED(serve_request) {
   if (IS_REQUEST("threads", 0)) return return_integer(kTVMFFIInt, tbh_thread_count(), result);
   if (IS_REQUEST("set_threads", 1)) return set_threads(args[1].type_index == kTVMFFIInt ? args[1].v_int64 : 0);
   if (IS_REQUEST("observe_steps", 1)) return observer = (Observer)(uintptr_t)args[1].v_int64, 0;
+  if (IS_REQUEST("seed", 1) && args[1].type_index == kTVMFFIInt) return set_seed((uint64_t)args[1].v_int64), 0;
   if (IS_REQUEST("trim", 0)) return release_all_idle();
   if (IS_REQUEST("device_count", 1)) return return_device_count(args[1].v_int64, result);
   if (IS_REQUEST("describe", 2)) return return_description(device_in(args + 1), result);

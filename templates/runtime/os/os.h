@@ -79,6 +79,9 @@ TBH_INTERNAL void tbh_yield(void);
 /* A clock that never goes back. */
 TBH_INTERNAL uint64_t tbh_milliseconds(void);
 
+/* Differs between processes and between moments. It is no secret. */
+TBH_INTERNAL uint64_t tbh_entropy(void);
+
 /* How many CPUs this process may keep busy: its affinity, within its container's quota. At least 1. */
 TBH_INTERNAL int tbh_usable_cpus(void);
 

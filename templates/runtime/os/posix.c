@@ -30,6 +30,12 @@ TBH_INTERNAL uint64_t tbh_milliseconds(void) {
   return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
+TBH_INTERNAL uint64_t tbh_entropy(void) {
+  struct timespec now = {0};
+  clock_gettime(CLOCK_REALTIME, &now);
+  return ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec) ^ (uint64_t)getpid() << 42;
+}
+
 TBH_INTERNAL void* tbh_open_library(const char* name, char* reason, size_t reason_size) {
   void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
   if (!library) snprintf(reason, reason_size, "%s", dlerror());

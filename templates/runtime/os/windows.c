@@ -17,6 +17,12 @@ TBH_INTERNAL void tbh_unlock(TbhMutex* mutex) { ReleaseSRWLockExclusive((PSRWLOC
 TBH_INTERNAL void tbh_yield(void) { SwitchToThread(); }
 TBH_INTERNAL uint64_t tbh_milliseconds(void) { return GetTickCount64(); }
 
+TBH_INTERNAL uint64_t tbh_entropy(void) {
+  LARGE_INTEGER now;
+  QueryPerformanceCounter(&now);
+  return (uint64_t)now.QuadPart ^ (uint64_t)GetCurrentProcessId() << 42;
+}
+
 TBH_INTERNAL void tbh_wait(TbhCondition* condition, TbhMutex* mutex) {
   SleepConditionVariableSRW((PCONDITION_VARIABLE)condition, (PSRWLOCK)mutex, INFINITE, 0);
 }

@@ -40,8 +40,7 @@ def _with_any_given(
     try:
         return passing(inputs)
     except BuildError as error:
-        del graph.items[start:]
-        graph.axis_sizes.clear()
+        flow.drop_from(start)
         complaint = f"an input with a default was passed, but then {' '.join(str(error).split())}"
     fixed = [tensor for tensor in inputs.values() if _describes_the_graph(tensor)]
     record(Check(_count_given(fixed) < 1, complaint, (), False))
@@ -67,8 +66,7 @@ def with_defaults(
     start, results = len(graph.items), usual()
     if not defaults or not all(isinstance(result, Tensor) for result in results):
         return results
-    del graph.items[start:]  # that was only to learn of refusals
-    graph.axis_sizes.clear()
+    flow.drop_from(start)  # that was only to learn of refusals
     inputs = {name: Tensor(value.shape, value.dtype) for name, value in defaults.items()}
     graph.inputs += inputs.items()
     graph.optional_inputs.update(inputs.values())

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import graphlib
 import inspect
+import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,16 +18,19 @@ from onnx import AttributeProto, helper
 
 from ...util.errors import BuildError, unknown
 from ...util.onnx_files import OnnxFile, subgraphs
+from .. import extents
 from ..extents import Extent
+from ..flow import RanksDiffer
 from ..operators import OPERATORS
-from ..operators.control import Subgraph
-from ..record import current, new_variable
+from ..operators.control import Fork, Rest, Subgraph
+from ..record import Misfit, current, new_variable
 from ..tensors import Tensor
 from .onnx_defaults import with_defaults
+from .onnx_opsets import check_is_read, domain_of, opsets_of, upgraded
 from .onnx_tensors import dtype_name, stored_tensor
 from .refusals import REFUSED, Refusals, Reported
 
-_OLDEST_OPSET = 7  # before it, broadcasting had other rules
+_MOST_FORKS = 128  # each records the rest of the graph twice
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
@@ -37,23 +42,16 @@ class _Scope:
     owner: Any = None  # that node, if the function is the standard's: a user knows nothing of what is inside
 
 
-def _opsets(holder: Any) -> dict[str, int]:
-    return {_domain(entry): entry.version for entry in holder.opset_import}
-
-
-def _domain(holder: Any) -> str:
-    return "" if holder.domain == "ai.onnx" else str(holder.domain)
-
-
 def _full_name(node: Any) -> str:
-    return f"{_domain(node)}.{node.op_type}".removeprefix(".")
+    return f"{domain_of(node)}.{node.op_type}".removeprefix(".")
 
 
 def _names_read(node: Any) -> Iterator[str]:
     yield from node.input
     for graph in subgraphs(node):
-        yield from (output.name for output in graph.output)
-        yield from (name for inner in graph.node for name in _names_read(inner))
+        read = {*_names(graph.output), *(name for inner in graph.node for name in _names_read(inner))}
+        made = {name for inner in graph.node for name in inner.output}
+        yield from read - made - {*_names(graph.input), *_names(graph.initializer)}
 
 
 def _needed_nodes(nodes: Sequence[Any], outputs: Sequence[str]) -> tuple[list[Any], set[str]]:
@@ -90,8 +88,10 @@ class _Importer:
         self._file = file
         self._functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self.refusals = Refusals()
+        self._forks = itertools.count()
 
-    def graph(self, graph: Any, scope: _Scope) -> list[Any]:
+    def graph(self, graph: Any, scope: _Scope, then: Rest = list) -> list[Any]:
+        """Give what `then` makes of the graph's outputs."""
         names = _names(graph.output)
         nodes, read = _needed_nodes(graph.node, names)
         for stored in getattr(graph, "initializer", ()):
@@ -99,26 +99,48 @@ class _Importer:
                 scope.values[stored.name] = REFUSED
                 with self.refusals.importing("the weight", stored.name):
                     scope.values[stored.name] = stored_tensor(self._file, stored, stored.name, is_weight=True)
-        for node in nodes:
-            results = self._node(node, scope)
-            scope.values.update(
-                {name: value for name, value in zip(node.output, results, strict=False) if name}
-            )
-        for name in names:
-            if name not in scope.values and hasattr(graph, "initializer"):  # a function's may be optional
-                raise BuildError(f"nothing gives the output {name!r}")
-        return [scope.values.get(name) for name in names]
 
-    def _node(self, node: Any, scope: _Scope) -> Sequence[Any]:
+        def finish(scope: _Scope) -> list[Any]:
+            for name in names:
+                if name not in scope.values and hasattr(graph, "initializer"):  # a function's may be optional
+                    raise BuildError(f"nothing gives the output {name!r}")
+            return then([scope.values.get(name) for name in names])
+
+        return self._nodes(nodes, scope, finish)
+
+    def _nodes(self, nodes: Sequence[Any], scope: _Scope, finish: Callable[[_Scope], list[Any]]) -> list[Any]:
+        for at, node in enumerate(nodes):
+            if isinstance(results := self._node(node, scope), Fork):
+                return self._fork(results, nodes[at:], scope, finish)
+            scope.values.update(_named(node, results))
+        return finish(scope)
+
+    def _fork(
+        self, fork: Fork, nodes: Sequence[Any], scope: _Scope, finish: Callable[[_Scope], list[Any]]
+    ) -> list[Any]:
+        def rest(results: list[Any]) -> list[Any]:
+            own = replace(scope, values=scope.values.new_child(_named(nodes[0], results)))
+            return _unless_refused(self._nodes(nodes[1:], own, finish))
+
+        if next(self._forks) >= _MOST_FORKS:
+            raise BuildError(
+                "too many of its If nodes give results of different ranks. Fix the sizes of its axes with "
+                "`sizes`, or export it with `torch.onnx.export(..., dynamo=True)`"
+            )
+        return fork.followed_by(rest)
+
+    def _node(self, node: Any, scope: _Scope) -> Sequence[Any] | Fork:
         shown = scope.owner or node
         preface = f"in its definition, {_full_name(node)}: " * (shown is not node)
         with self.refusals.importing(_full_name(shown), shown.name or "".join(shown.output[:1]), preface):
             return self._convert(node, scope)
         return [REFUSED] * len(node.output)
 
-    def _convert(self, node: Any, scope: _Scope) -> Sequence[Any]:
+    def _convert(self, node: Any, scope: _Scope) -> Sequence[Any] | Fork:
         name, local = _full_name(node), self._functions.get((node.domain, node.op_type, node.overload))
-        opset = scope.opsets.get(_domain(node), 1)
+        opset = scope.opsets.get(domain_of(node), 1)
+        if not local:
+            check_is_read(domain_of(node), opset)
         schema = None if local or name in OPERATORS else _schema(node, opset)
         if missing := [name for name in node.input if name and name not in scope.values]:
             raise BuildError(f"nothing gives its input {missing[0]!r}")
@@ -150,6 +172,8 @@ class _Importer:
         while inputs and inputs[-1] is None:
             inputs.pop()
         results = OPERATORS[name](*inputs, **options, **extra)
+        if isinstance(results, Fork):
+            return results
         results = results if isinstance(results, tuple) else (results,)
         if any(node.output[len(results) :]):
             raise BuildError(f"only its first {len(results)} outputs are supported")
@@ -161,7 +185,7 @@ class _Importer:
         given = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
         arguments = {attribute.name: attribute for attribute in body.attribute_proto} | dict(attributes)
         return self.graph(
-            body, _Scope(ChainMap(given), {**scope.opsets, **_opsets(body)}, arguments, scope.owner)
+            body, _Scope(ChainMap(given), {**scope.opsets, **opsets_of(body)}, arguments, scope.owner)
         )
 
     def _attribute(self, key: str, attribute: Any, node: Any, scope: _Scope) -> Any:
@@ -177,12 +201,39 @@ class _Importer:
             return dtype_name(value) if value else None
         return value.decode() if isinstance(value, bytes) else value
 
-    def _subgraph(self, graph: Any, scope: _Scope, *inputs: Any) -> list[Any]:
+    def _subgraph(self, graph: Any, scope: _Scope, inputs: Sequence[Any], then: Rest) -> list[Any]:
         given = {value.name: tensor for value, tensor in zip(graph.input, inputs, strict=True)}
-        results = self.graph(graph, replace(scope, values=ChainMap(given, scope.values)))
-        if any(result is REFUSED for result in results):
-            raise Reported
-        return results
+        return _unless_refused(self.graph(graph, replace(scope, values=ChainMap(given, scope.values)), then))
+
+    def model(self, scope: Callable[[], _Scope]) -> list[Any]:
+        """Give the outputs. If their ranks depend on a branch, the ones that the file declares decide."""
+        body = self._file.model.graph
+        with contextlib.suppress(Reported):
+            with contextlib.suppress(RanksDiffer):
+                return self.graph(body, scope())
+            return self.graph(body, scope(), functools.partial(_with_declared_ranks, body.output))
+        return [REFUSED] * len(body.output)
+
+
+def _with_declared_ranks(outputs: Sequence[Any], results: list[Any]) -> list[Any]:
+    for value, result in zip(outputs, results, strict=True):
+        kind = value.type.tensor_type
+        if isinstance(result, Tensor) and kind.HasField("shape") and result.rank != len(kind.shape.dim):
+            raise Misfit(
+                f"the output {value.name!r} would have rank {result.rank}, "
+                f"and the file declares {len(kind.shape.dim)}"
+            )
+    return results
+
+
+def _named(node: Any, results: Sequence[Any]) -> dict[str, Any]:
+    return {name: value for name, value in zip(node.output, results, strict=False) if name}
+
+
+def _unless_refused(results: list[Any]) -> list[Any]:
+    if any(result is REFUSED for result in results):
+        raise Reported
+    return results
 
 
 def _names(values: Sequence[Any]) -> list[str]:
@@ -197,7 +248,7 @@ def _parameters(function: Any) -> set[str]:
 
 def _schema(node: Any, opset: int) -> Any:
     """Give the schema of an operator that the standard defines through others."""
-    if onnx.defs.has(node.op_type, opset, domain := _domain(node)):
+    if onnx.defs.has(node.op_type, opset, domain := domain_of(node)):
         schema = onnx.defs.get_schema(node.op_type, opset, domain)
         if schema.has_function or schema.has_context_dependent_function:
             return schema
@@ -234,6 +285,10 @@ def _input(value: Any, axes: dict[str, Extent]) -> Tensor:
             shape.append(dim.dim_value)
             continue
         name = dim.dim_param if dim.dim_param not in ("", "?", "None") else f"{value.name}_size_{axis}"
+        if name in axes and not extents.is_known(axes[name]):
+            current().has_hints = True
+            while current().is_loose and name in axes:
+                name = f"{name}_{len(axes)}"
         if name not in axes:
             axes[name] = new_variable(name)
         shape.append(axes[name])
@@ -242,12 +297,8 @@ def _input(value: Any, axes: dict[str, Extent]) -> Tensor:
 
 def record_onnx(file: OnnxFile, sizes: Mapping[str, int]) -> dict[str, Extent]:
     """Give what each name of an input's axis stands for."""
-    graph, importer, opsets, body = current(), _Importer(file), _opsets(file.model), file.model.graph
-    newest = onnx.defs.onnx_opset_version()
-    if not _OLDEST_OPSET <= opsets.get("", newest) <= newest:
-        raise BuildError(
-            f"it has opset {opsets['']}, and with onnx {onnx.__version__} we read {_OLDEST_OPSET} to {newest}"
-        )
+    file.model = upgraded(file.model)
+    graph, importer, opsets, body = current(), _Importer(file), opsets_of(file.model), file.model.graph
     if body.sparse_initializer:
         raise BuildError("it has sparse weights, which are not supported")
     stored = {tensor.name for tensor in body.initializer}
@@ -265,7 +316,7 @@ def record_onnx(file: OnnxFile, sizes: Mapping[str, int]) -> dict[str, Extent]:
     required = dict(graph.inputs)
 
     def run(importer: _Importer, optional: Mapping[str, Tensor]) -> list[Any]:
-        return importer.graph(body, _Scope(ChainMap({**required, **optional}), opsets, {}))
+        return importer.model(lambda: _Scope(ChainMap({**required, **optional}), opsets, {}))
 
     def overridden(optional: Mapping[str, Tensor]) -> list[Any]:
         results = run(own := _Importer(file), optional)

@@ -6,6 +6,7 @@ how many outputs the node has. An attribute that it does not declare is refused.
 """
 
 from . import (
+    chance,
     control,
     elementwise,
     indexing,
@@ -17,12 +18,13 @@ from . import (
     recurrent,
     reductions,
     sampling,
+    sequences,
     signals,
     windows,
 )
 from .table import OPERATORS
 
 __all__ = [
-    "OPERATORS", "control", "elementwise", "indexing", "layout", "norms", "ordering", "products", "quantized",
-    "recurrent", "reductions", "sampling", "signals", "windows",
+    "OPERATORS", "chance", "control", "elementwise", "indexing", "layout", "norms", "ordering", "products",
+    "quantized", "recurrent", "reductions", "sampling", "sequences", "signals", "windows",
 ]  # fmt: skip

@@ -211,16 +211,6 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return x if max is None else minimum(x, max)
 
 
-@operator("Dropout")
-def dropout(
-    x: Tensor, ratio: Any = 0.5, training_mode: Any = False, *, seed: int = 0, opset: int
-) -> tuple[Tensor, Tensor]:
-    is_training = values.fixed(training_mode, "training_mode")[0]
-    if is_training and (ratio is None or values.known(ratio) != [0]):
-        raise BuildError("it is in training mode, and random numbers are not supported")
-    return x, apply(lambda _: convert(tirx.const(True), "bool" if opset >= 10 else x.dtype), x)
-
-
 @_in_float32("Sum")
 def sum_of(*xs: Tensor) -> Tensor:
     return functools.reduce(Tensor.__add__, xs)
