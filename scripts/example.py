@@ -1,28 +1,37 @@
 """Builds an example's wheel, installs it where there is no TVM, and runs it.
 
-    python scripts/example.py [minilm] [arguments for `pip wheel`, such as -C targets=cpu]
+    python scripts/example.py [minilm | whisper FILE.wav] [arguments for `pip wheel`, such as -C targets=cpu]
 
-The default example is four kernels. `minilm` is a whole model, which it downloads.
+The default example is four kernels. `minilm` and `whisper` are whole models, which it downloads.
 """
 
 import shutil
 import sys
+from pathlib import Path
 
 from environment import ROOT, make_venv, run
 
-is_model = sys.argv[1:2] == ["minilm"]
+match sys.argv[1:]:
+    case ["minilm", *options]:
+        name, program = "minilm", [str(ROOT / "build" / "example" / "project" / "rank.py")]
+    case ["whisper", sound, *options] if Path(sound).is_file():
+        name, program = "whisper", ["-m", "whisper_tiny", str(Path(sound).resolve())]
+    case ["whisper", *_]:
+        sys.exit("name a sound file after `whisper`")
+    case _:
+        name, program, options = "", ["-m", "example_kernels"], sys.argv[1:]
 folder = ROOT / "build" / "example"
 shutil.rmtree(folder, ignore_errors=True)
 python = make_venv(folder / "venv")
 pip = (str(python), "-m", "pip", "--quiet")
 # tvm-buildhook is not on PyPI, so the project requires it by a URL, which cannot be relative.
-project = shutil.copytree(ROOT / "example_project" / ("minilm" if is_model else ""), folder / "project")
+project = shutil.copytree(ROOT / "example_project" / name, folder / "project")
 pyproject = (project / "pyproject.toml").read_text(encoding="utf-8")
 pyproject = pyproject.replace("file:///path/to/tvm-buildhook", ROOT.as_uri())
 (project / "pyproject.toml").write_text(pyproject, encoding="utf-8")
-if is_model:
+if name:
     run(*pip, "install", "huggingface_hub", "onnxruntime")
     run(python, project / "download.py")
-run(*pip, "wheel", "--no-deps", *sys.argv[1 + is_model :], "--wheel-dir", folder / "dist", project)
+run(*pip, "wheel", "--no-deps", *options, "--wheel-dir", folder / "dist", project)
 run(*pip, "install", *(folder / "dist").glob("*.whl"))
-run(python, *([project / "rank.py"] if is_model else ["-m", "example_kernels"]))
+run(python, *program)

@@ -1,0 +1,82 @@
+"""Files as their makers publish them, against ONNX Runtime."""
+
+import json
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from models.graphs import model, outcomes
+from support import REPOSITORY, Project, cli, make_venv, run
+
+VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+WORDS = "The quick brown fox jumps over the lazy dog."
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+
+
+def download(python, repository, name):
+    code = "import sys, huggingface_hub as hub; print(hub.hf_hub_download(*sys.argv[1:]))"
+    return run(python, "-c", code, repository, name).stdout.strip()
+
+
+def results(python, root, file, calls):
+    Project.make(root, {}, sources=[], models={"net": "net.onnx"}, cpu={"levels": ["x86-64-v3"]})
+    shutil.copyfile(file, root / "net.onnx")
+    cli("build", root, "-o", root / "site", timeout=900)
+    return outcomes(python, root / "site", "demo.ops", [("net", call) for call in calls])
+
+
+def compare(file, calls, found, tolerance):
+    session = onnxruntime.InferenceSession(file)
+    names = [value.name for value in session.get_inputs()]
+    for call, ours in zip(calls, found, strict=True):
+        for a, b in zip(ours, session.run(None, dict(zip(names, call, strict=True))), strict=True):
+            np.testing.assert_allclose(a, b, 0, tolerance, strict=True)
+
+
+def test_silero_vad(tmp_path, user_python):
+    """It writes `squeeze(dim)` as branches of different rank."""
+    run(sys.executable, "-m", "pip", "download", "--no-deps", "silero-vad==6.2.0", cwd=tmp_path)
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        file = wheel.extract("silero_vad/data/silero_vad.onnx", tmp_path)
+    noise = np.random.default_rng(0).standard_normal
+    calls = [
+        (noise((batch, length), "f4") / 10, noise((2, batch, 128), "f4") / 10, np.array(rate))
+        for batch, length, rate in [(1, 576, 16000), (3, 576, 16000), (2, 288, 8000)]
+    ]
+    compare(file, calls, results(user_python, tmp_path, file, calls), 1e-5)
+
+
+def test_an_opset_before_7(tmp_path, user_python):
+    text = """(float[2, 3, 4] x, float[3] y) => (float[2, 3, 4] z) {
+        a = Add <broadcast = 1, axis = 1> (x, y)
+        z = Relu(a)
+    }"""
+    onnx.save(model(text, opset=6), tmp_path / "old.onnx")
+    x, y = np.arange(-12, 12, dtype="f4").reshape(2, 3, 4), np.array([9, 1, -9], "f4")
+    ((found,),) = results(user_python, tmp_path, tmp_path / "old.onnx", [(x, y)])
+    np.testing.assert_array_equal(found, np.maximum(x + y[:, None], 0))
+
+
+@pytest.mark.long
+def test_whisper_hears_what_piper_says(tmp_path, user_python, python_with_both):
+    file = download(python_with_both, *VOICE)
+    config = Path(download(python_with_both, VOICE[0], f"{VOICE[1]}.json"))
+    numbers = json.loads(config.read_bytes())["phoneme_id_map"]
+    ids = np.array([[n for sign in f"^{'_'.join(['', *PHONEMES, ''])}$" for n in numbers[sign]]])
+    calls = [(ids, np.array([ids.size]), np.array(scales, "f4")) for scales in ([0, 1, 0], [0.667, 1, 0.8])]
+    plain, (lively,) = results(user_python, tmp_path, file, calls)
+    compare(file, calls[:1], [plain], 5e-3)  # with no noise
+
+    example = shutil.copytree(REPOSITORY / "example_project" / "whisper", tmp_path / "whisper")
+    run(python_with_both, example / "download.py")
+    python = make_venv(tmp_path / "venv", Project(example).wheel())
+    np.save(tmp_path / "sound.npy", lively.ravel())
+    save = "import numpy, soundfile; soundfile.write('sound.wav', numpy.load('sound.npy'), 22050)"
+    run(python, "-c", save, cwd=tmp_path)
+    heard = run(python, "-m", "whisper_tiny", tmp_path / "sound.wav").stdout
+    assert heard.lower().strip(" .\n") == WORDS.lower().strip(".")
