@@ -281,6 +281,17 @@ GRAPHS = {
         ),
         [(floats(3), scalar(c, "bool")) for c in (True, False)],
     ),
+    "widened_integers_keep_their_sign": (
+        model(
+            """(float[5] x, int32[n] i) => (float[n] y, bool[n] below) {
+                y = Gather(x, i)
+                wide = Cast <to = 7> (i)
+                below = Less(wide, bound)
+            }""",
+            bound=ints(-3),
+        ),
+        [(floats(5), np.array([-5, -2, 0, 4], "int32"))],
+    ),
     "names_of_axes_are_hints": (
         model(
             """(float[n, n] x, float[n] y, float[n] other) => (float[n, n] z, float[n] joined) {

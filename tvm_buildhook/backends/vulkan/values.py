@@ -165,6 +165,10 @@ class Value(Number):
     def _resize(self, scalar: Scalar) -> Value:
         if scalar.bits == self.type.bits:
             return Value(self.builder, self.id, scalar)
+        if self.type.kind == "int" and scalar.bits == 64:
+            # Lavapipe 22.3 compares a constant with the result of OpSConvert as if that had no sign.
+            low, high = (word.to(U32)._resize(scalar) for word in (self, self >> 31))
+            return low | (high << 32)
         return self._emit(self._pick(Op.FConvert, Op.SConvert, Op.UConvert), scalar, self.id)
 
 
