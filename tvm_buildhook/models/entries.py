@@ -18,6 +18,7 @@ from ..sources.definitions import Definition
 from ..util.errors import BuildError
 from .importers import Model
 from .interface import signature_of
+from .labels import publish_labels
 from .lowering import Lowering
 from .packing import pack_weights
 from .record import Call, recording
@@ -76,6 +77,7 @@ def make_entry(
         if not graph.outputs:
             raise BuildError("it has no output")
         signature, reader = signature_of(graph)
+        doc = "\n".join(filter(None, [graph.doc, *publish_labels(model.name, graph, signature, weights)]))
         if is_for_cpu:
             pack_weights(graph)
         kernels, name = _Kernels(request, model.source), functools.partial(weights.name, model.name)
@@ -94,4 +96,4 @@ def make_entry(
                 variants.append(Variant(signature, backend.name, level.name, units, program))
     if not variants:
         raise BuildError(complaint)
-    return Entry(model.name, graph.doc, tuple(variants))
+    return Entry(model.name, doc, tuple(variants))

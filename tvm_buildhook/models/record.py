@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm_ffi
 from tvm import tirx
@@ -91,11 +91,17 @@ class Jump(Event):
     unless: Extent = False
 
 
+class Labels(NamedTuple):
+    labels: tuple[Any, ...]  # a classifier's: integers or strings
+    are_of_columns: bool  # or else the output's elements are positions among them
+
+
 @dataclass
 class Graph:
     inputs: list[tuple[str, Any]] = field(default_factory=list)  # each a tensor or a variable
     optional_inputs: set[Any] = field(default_factory=set)
     outputs: list[tuple[str, Any]] = field(default_factory=list)
+    labels: dict[int, Labels] = field(default_factory=dict)  # by output
     items: list[Any] = field(default_factory=list)  # tensors and events
     tensors: dict[Buffer, Any] = field(default_factory=dict)  # by the buffer that stands for each in formulas
     variables: list[Var] = field(default_factory=list)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class Weights:
         self._root, self._put = root, put
         self._names: dict[Weight, str] = {}
         self._taken: set[str] = set()
-        self.arrays: dict[str, Array] = {}  # by digest
+        self.arrays: dict[str, Array] = {}  # by digest, or by name if `add` made them
 
     def _store(self, weight: Weight) -> str:
         if weight.place is None:
@@ -30,6 +31,13 @@ class Weights:
         for chunk in FileRange(self._root / file, offset, size).chunks():
             digest.update(chunk)
         return digest.hexdigest()
+
+    def add(self, name: str, array: np.ndarray[Any, Any]) -> None:
+        """Make a constant that users look up, and which so keeps its name even if another has its bytes."""
+        self._taken.add(name)
+        self.arrays[name] = Array(
+            name, array.dtype.name, array.shape, self._put(array.view("uint8").data), None
+        )
 
     def name(self, model: str, weight: Weight) -> str:
         """Give the name of the constant that has its bytes."""
