@@ -6,6 +6,7 @@ how many outputs the node has. An attribute that it does not declare is refused.
 """
 
 from . import (
+    classical,
     control,
     elementwise,
     indexing,
@@ -23,6 +24,6 @@ from . import (
 from .table import OPERATORS
 
 __all__ = [
-    "OPERATORS", "control", "elementwise", "indexing", "layout", "norms", "ordering", "products", "quantized",
-    "recurrent", "reductions", "sampling", "signals", "windows",
+    "OPERATORS", "classical", "control", "elementwise", "indexing", "layout", "norms", "ordering", "products",
+    "quantized", "recurrent", "reductions", "sampling", "signals", "windows",
 ]  # fmt: skip
