@@ -18,11 +18,12 @@ from ...util.errors import BuildError, unknown
 from ...util.onnx_files import OnnxFile, subgraphs
 from ..extents import Extent
 from ..operators import OPERATORS
+from ..operators.classical.labels import as_output, with_labels
 from ..operators.control import Subgraph
 from ..record import current, new_variable
 from ..tensors import Tensor
 from .onnx_defaults import with_defaults
-from .onnx_tensors import dtype_name, stored_tensor
+from .onnx_tensors import dtype_name, initializer, stored_tensor
 from .refusals import REFUSED, Refusals, Reported
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
@@ -98,7 +99,7 @@ class _Importer:
             if stored.name in read and stored.name not in scope.values.maps[0]:
                 scope.values[stored.name] = REFUSED
                 with self.refusals.importing("the weight", stored.name):
-                    scope.values[stored.name] = stored_tensor(self._file, stored, stored.name, is_weight=True)
+                    scope.values[stored.name] = initializer(self._file, stored)
         for node in nodes:
             results = self._node(node, scope)
             scope.values.update(
@@ -149,7 +150,7 @@ class _Importer:
         }
         while inputs and inputs[-1] is None:
             inputs.pop()
-        results = OPERATORS[name](*inputs, **options, **extra)
+        results = with_labels(name, OPERATORS[name], *inputs, **options, **extra)
         results = results if isinstance(results, tuple) else (results,)
         if any(node.output[len(results) :]):
             raise BuildError(f"only its first {len(results)} outputs are supported")
@@ -274,6 +275,7 @@ def record_onnx(file: OnnxFile, sizes: Mapping[str, int]) -> dict[str, Extent]:
 
     results = with_defaults(file, importer.refusals, functools.partial(run, importer, {}), overridden)
     for position, (value, result) in enumerate(zip(body.output, results, strict=True)):
+        result = as_output(position, result)
         if result is not REFUSED and not isinstance(result, Tensor):
             importer.refusals.add("the output", value.name, "only tensors are supported, not sequences")
         graph.outputs.append((value.name, result))

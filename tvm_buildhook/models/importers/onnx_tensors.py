@@ -12,6 +12,7 @@ from ...util.errors import BuildError
 from ...util.files import relative_name
 from ...util.onnx_files import OnnxFile, byte_count
 from .. import values
+from ..operators.classical.labels import Labelled, strings
 from ..operators.quantized import unpack_nibbles
 from ..tensors import Array, Tensor
 
@@ -42,3 +43,10 @@ def stored_tensor(file: OnnxFile, stored: Any, name: str, is_weight: bool) -> Te
     in_project = (relative_name(place[0], file.root), place[1]) if place and file.root else None
     tensor = values.constant(name, kind, shape, load, is_weight, in_project)
     return unpack_nibbles(tensor, tuple(stored.dims), _NIBBLES[stored.data_type]) if is_packed else tensor
+
+
+def initializer(file: OnnxFile, stored: Any) -> Tensor | Labelled:
+    """One of strings is a classifier's labels."""
+    if stored.data_type == onnx.TensorProto.STRING:
+        return strings([item.decode() for item in stored.string_data], tuple(stored.dims))
+    return stored_tensor(file, stored, stored.name, is_weight=True)
