@@ -27,6 +27,24 @@ class Opened(NamedTuple):
     coarsest: str = "float64"  # of the dtypes that it computes in
 
 
+def _without_labels(graph: Any, name: str, result: Any) -> Any:
+    """Give a classifier's maps as rows, and its strings as positions among its labels, as ours does."""
+    is_maps = isinstance(result, list)
+    if not is_maps and np.asarray(result).dtype.kind not in "OU":
+        return result
+    makers = {output: node for node in graph.node for output in node.output}
+    stored = {tensor.name: tensor.string_data for tensor in graph.initializer}
+    while not (found := stored.get(name)):
+        lists = (a.strings or a.ints for a in makers[name].attribute if a.name.startswith("classlabels_"))
+        if found := next(filter(None, lists), None):
+            break
+        name = makers[name].input[0]
+    labels = list(dict.fromkeys(x.decode() if isinstance(x, bytes) else x for x in found))
+    if is_maps:
+        return np.array([[row[label] for label in labels] for row in result], "f4").reshape(-1, len(labels))
+    return np.array([labels.index(label) for label in result.flat], "int64").reshape(result.shape)
+
+
 def _open_onnx(path: Path) -> Opened:
     import onnx
 
@@ -42,7 +60,13 @@ def _open_onnx(path: Path) -> Opened:
     coarsest = "int8" if is_quantized else next(iter(halves), "float64")
 
     def opened(framework: str, session: Any) -> Opened:
-        return Opened(framework, lambda xs: session.run(None, dict(zip(names, xs, strict=True))), coarsest)
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            results = zip(
+                model.graph.output, session.run(None, dict(zip(names, inputs, strict=True))), strict=True
+            )
+            return [_without_labels(model.graph, output.name, result) for output, result in results]
+
+        return Opened(framework, run, coarsest)
 
     if find_spec("onnxruntime"):
         import onnxruntime
@@ -50,6 +74,8 @@ def _open_onnx(path: Path) -> Opened:
         onnxruntime.disable_telemetry_events()  # some of its builds for Windows ignore the variable
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        if any(node.op_type.startswith("TreeEnsemble") for node in model.graph.node):
+            options.intra_op_num_threads = 1  # more would add in another order, and so change tied labels
         # Without this entry, which takes effect as an optimization, its 8-bit sums saturate on AVX2.
         options.add_session_config_entry("session.x64quantprecision", "1")
         levels = onnxruntime.GraphOptimizationLevel
