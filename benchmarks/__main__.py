@@ -24,6 +24,7 @@ SUITES = (
     "layers",
     "models",
     "inference",
+    "forests",
     "embed",
     "constants",
 )
