@@ -18,6 +18,7 @@ from ..sources.definitions import Definition
 from ..util.errors import BuildError
 from .importers import Model
 from .interface import signature_of
+from .labels import publish_labels
 from .lowering import Lowering
 from .packing import pack_weights
 from .record import Call, Graph, recording
@@ -77,6 +78,8 @@ def make_entry(
         if not graph.outputs:
             raise BuildError("it has no output")
         signature, reader = signature_of(graph)
+        labels = publish_labels(model.name, graph, signature, weights)
+        graph.doc = "\n".join(filter(None, [graph.doc, *labels]))
         if is_for_cpu:
             pack_weights(graph)
         kernels, name = _Kernels(request, model.source), functools.partial(weights.name, model.name)
@@ -102,7 +105,7 @@ def make_entry(
         return variants
 
     with recording() as graph:
-        variants = variants_of(graph)
+        variants, doc = variants_of(graph), graph.doc
     if graph.has_hints:  # which make for quicker code where they are true, but demand nothing of a call
         with recording() as graph:
             graph.is_loose = True
@@ -113,4 +116,4 @@ def make_entry(
                 note(f"{model.name}: axes of one name must be equal, since otherwise {why}")
     places = [(level.backend.name, level.name) for level in model.levels]
     variants.sort(key=lambda variant: places.index((variant.target, variant.level)))
-    return Entry(model.name, graph.doc, tuple(variants))
+    return Entry(model.name, doc, tuple(variants))

@@ -22,12 +22,13 @@ from .. import extents
 from ..extents import Extent
 from ..flow import RanksDiffer
 from ..operators import OPERATORS
+from ..operators.classical.labels import as_output, with_labels
 from ..operators.control import Fork, Rest, Subgraph
 from ..record import Misfit, current, new_variable
 from ..tensors import Tensor
 from .onnx_defaults import with_defaults
 from .onnx_opsets import check_is_read, domain_of, opsets_of, upgraded
-from .onnx_tensors import dtype_name, stored_tensor
+from .onnx_tensors import dtype_name, initializer, stored_tensor
 from .refusals import REFUSED, Refusals, Reported
 
 _MOST_FORKS = 128  # each records the rest of the graph twice
@@ -98,7 +99,7 @@ class _Importer:
             if stored.name in read and stored.name not in scope.values.maps[0]:
                 scope.values[stored.name] = REFUSED
                 with self.refusals.importing("the weight", stored.name):
-                    scope.values[stored.name] = stored_tensor(self._file, stored, stored.name, is_weight=True)
+                    scope.values[stored.name] = initializer(self._file, stored)
 
         def finish(scope: _Scope) -> list[Any]:
             for name in names:
@@ -171,7 +172,7 @@ class _Importer:
         }
         while inputs and inputs[-1] is None:
             inputs.pop()
-        results = OPERATORS[name](*inputs, **options, **extra)
+        results = with_labels(name, OPERATORS[name], *inputs, **options, **extra)
         if isinstance(results, Fork):
             return results
         results = results if isinstance(results, tuple) else (results,)
@@ -325,6 +326,7 @@ def record_onnx(file: OnnxFile, sizes: Mapping[str, int]) -> dict[str, Extent]:
 
     results = with_defaults(file, importer.refusals, functools.partial(run, importer, {}), overridden)
     for position, (value, result) in enumerate(zip(body.output, results, strict=True)):
+        result = as_output(position, result)
         if result is not REFUSED and not isinstance(result, Tensor):
             importer.refusals.add("the output", value.name, "only tensors are supported, not sequences")
         graph.outputs.append((value.name, result))

@@ -5,8 +5,9 @@ attribute, one parameter takes either. One that declares `opset` or `outputs` is
 how many outputs the node has. An attribute that it does not declare is refused.
 """
 
-from . import (
+from . import (  # noqa: F401, since each adds its operators to the table
     chance,
+    classical,
     control,
     elementwise,
     indexing,
@@ -24,7 +25,4 @@ from . import (
 )
 from .table import OPERATORS
 
-__all__ = [
-    "OPERATORS", "chance", "control", "elementwise", "indexing", "layout", "norms", "ordering", "products",
-    "quantized", "recurrent", "reductions", "sampling", "sequences", "signals", "windows",
-]  # fmt: skip
+__all__ = ["OPERATORS"]
