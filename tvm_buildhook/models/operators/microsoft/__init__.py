@@ -1,0 +1,8 @@
+"""ONNX Runtime's own operators on floats, which its optimizers and ORT GenAI's builder write.
+
+Each is composed of the standard's. Where a schema leaves something open, they do what its CPU kernel does.
+"""
+
+from . import activations, attention, grouped_attention, norms, products, refused, rotary
+
+__all__ = ["activations", "attention", "grouped_attention", "norms", "products", "refused", "rotary"]
