@@ -73,7 +73,7 @@ def layer_norm(
     return result.astype(x.dtype), *(tensor.astype(stash) for tensor in statistics)
 
 
-@operator("RMSNormalization", "SimplifiedLayerNormalization")
+@operator("RMSNormalization")
 def rms_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
