@@ -1,0 +1,242 @@
+"""ONNX Runtime's own operators on floats, against ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from models.graphs import floats, ints, model, outcomes, random, scalar
+from support import Project
+
+
+def microsoft(text, **weights):
+    built = model(text.replace("ms.", "com.microsoft."), **weights)
+    built.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return built
+
+
+def int32(*values):
+    return np.array(values, "int32")
+
+
+def below(limit, *shape):
+    return random.integers(0, limit, shape, "int32")
+
+
+def grouped(length, room, total, lasts, width=64):
+    """Give the inputs that every GroupQueryAttention here starts with."""
+    past = [floats(len(lasts), 2, room, 16) for _ in "kv"]
+    return floats(len(lasts), length, width), *past, int32(*lasts), scalar(total, "int32")
+
+
+GROUPED = "float[b, 2, p, 16] pk, float[b, 2, p, 16] pv, int32[b] lasts, int32 total"
+CACHED = "float[b, s, ?] y, float[b, 2, ?, 16] k, float[b, 2, ?, 16] v"
+# A padded prompt, a token, a later prompt, and two of those in a cache that has room to spare.
+STEPS = [(7, 0, 7, [6, 2]), (1, 7, 8, [7, 3]), (3, 5, 8, [7]), (4, 9, 4, [3]), (1, 9, 5, [4, 0])]
+TABLES = {"cos": floats(20, 8), "sin": floats(20, 8)}
+VECTORS = {"g": floats(6), "shift": floats(6), "bias": floats(6)}
+PROJECTION = {"w": floats(6, 24) / 2, "bias": floats(24)}
+
+MODELS = {
+    "activations": (
+        microsoft(
+            """(float[n, 6] x) => (float[n, 6] a, float[n, 6] b, float[n, 6] c) {
+                a = ms.BiasGelu(x, bias)
+                fast = ms.FastGelu(x, bias)  b = ms.Gelu(fast)
+                quick = ms.QuickGelu(x)  c = ms.QuickGelu <alpha = 0.5> (quick)
+            }""",
+            bias=floats(6),
+        ),
+        [(floats(50, 6) * 2,)],
+    ),
+    "products": (
+        microsoft(
+            """(float[k, 2, 3, m] x, float[n, 2, 3, k] z, float[m, 6] r, float[b, 2, 5, 5] image)
+            => (float[2, 3, m, n] a, float[m, 4] g, float[b, 2, 5, 5] c) {
+                a = ms.FusedMatMul <alpha = 0.5, transA = 1, transB = 1, transBatchA = 1, transBatchB = 1>
+                    (x, z)
+                g = ms.FusedGemm <transB = 1, beta = 2.0, activation = "Selu", activation_alpha = 0.5,
+                                  activation_gamma = 3.0> (r, w, bias)
+                c = ms.FusedConv <pads = [1, 1, 1, 1], activation = "Clip", activation_params = [-1.0, 2.0]>
+                    (image, filters, "", image)
+            }""",
+            w=floats(4, 6),
+            bias=floats(4),
+            filters=floats(2, 2, 3, 3) / 3,
+        ),
+        [(floats(5, 2, 3, 4), floats(7, 2, 3, 5), floats(4, 6), floats(2, 2, 5, 5))],
+    ),
+    "norms": (
+        microsoft(
+            """(float[b, s, 6] x, float[c, s, 6] skip)
+            => (float[b, s, 6] y, float[b, s, 1] centre, float[b, s, 1] inverse, float[b, s, 6] sum,
+                float[b, s, 6] z, float[b, s, 1] rms, float[b, s, 6] again) {
+                y, centre, inverse, sum = ms.SkipLayerNormalization <epsilon = 0.1> (x, skip, g, shift, bias)
+                z, "", rms, again = ms.SkipSimplifiedLayerNormalization (y, sum, g, bias)
+            }""",
+            **VECTORS,
+        ),
+        [(floats(2, 3, 6), floats(batch, 3, 6)) for batch in (2, 1)],
+    ),
+    "bert": (
+        microsoft(
+            """(int32[b, s] ids, int32[b, s] kinds, int32[b, s] mask) => (float[b, s, 8] y, int32[b] ends) {
+                x, ends = ms.EmbedLayerNormalization (ids, kinds, words, places, segments, g, shift, mask)
+                y = ms.Attention <num_heads = 2> (x, w, bias, ends)
+            }""",
+            words=floats(9, 6),
+            places=floats(120, 6),
+            segments=floats(2, 6),
+            **(VECTORS | PROJECTION),
+        ),
+        [(below(9, *shape), below(2, *shape), below(2, *shape) | int32(1, *[0] * (shape[1] - 1)))
+         for shape in ((3, 5), (1, 1), (2, 110))],
+    ),
+    "gpt": (
+        microsoft(
+            """(int32[b, s] ids, int32[c, s] at, int32[b, t] mask, float[2, b, 2, p, 4] past)
+            => (float[b, s, 8] y, float[2, b, 2, ?, 4] present, float[b, s, 6] sum) {
+                x, ends, sum = ms.EmbedLayerNormalization (ids, "", words, places, "", g, shift, "", at)
+                y, present = ms.Attention <num_heads = 2, unidirectional = 1, mask_filter_value = -2.0>
+                    (x, w, bias, mask, past)
+            }""",
+            words=floats(9, 6),
+            places=floats(12, 6),
+            **(VECTORS | PROJECTION),
+        ),
+        [
+            (below(9, 2, s), below(12, c, s), below(2, 2, t), floats(2, 2, 2, p, 4))
+            for s, c, t, p in ((4, 2, 4, 0), (1, 1, 5, 4), (3, 1, 5, 2), (3, 2, 1, 2))
+        ],
+    ),
+    "ends_and_starts": (
+        microsoft(
+            """(float[b, s, 6] x, int32[n] mask, float[c, h, s, s] added) => (float[b, s, 12] y) {
+                y = ms.Attention <num_heads = 2, qkv_hidden_sizes = [6, 6, 12], scale = 0.3>
+                    (x, w, bias, mask, "", added)
+            }""",
+            **PROJECTION,
+        ),
+        [
+            (floats(2, 5, 6), int32(4, 2), floats(2, 2, 5, 5)),
+            (floats(2, 5, 6), int32(4, 9, 1, 3), floats(1, 2, 5, 5)),
+            (floats(2, 5, 6), int32(4, 2, 0, 5, 10, 0, 5, 10), floats(1, 1, 5, 5)),
+        ],
+    ),
+    "multi_head": (
+        microsoft(
+            """(float[b, s, 8] q, float[b, n, 8] key, float[b, n, 8] value, int32[b, s, t] mask,
+                float[b, 2, p, 4] pk, float[b, 2, p, 4] pv)
+            => (float[b, s, 8] y, float[b, 2, ?, 4] k, float[b, 2, ?, 4] v, float[b, s, 8] cross) {
+                y, k, v = ms.MultiHeadAttention <num_heads = 2, unidirectional = 1, mask_filter_value = -3e38>
+                    (q, key, value, bias, mask, "", pk, pv)
+                cross = ms.MultiHeadAttention <num_heads = 2> (y, k, v, bias)
+            }""",
+            bias=floats(24),
+        ),
+        [
+            (floats(2, s, 8), *floats(2, 2, n, 8), below(2, 2, s, p + n), *floats(2, 2, 2, p, 4))
+            for s, n, p in ((4, 4, 0), (1, 1, 4), (3, 5, 2))
+        ],
+    ),
+    "rotary": (
+        microsoft(
+            """(float[b, s, 32] x, int64[b, s] at, float[b, 3, s, 20] heads, int64[1] first)
+            => (float[b, s, 32] y, float[b, 3, s, 20] z) {
+                y = ms.RotaryEmbedding (x, at, cos, sin)
+                z = ms.RotaryEmbedding <interleaved = 1, num_heads = 3, rotary_embedding_dim = 16>
+                    (heads, first, cos, sin)
+            }""",
+            **TABLES,
+        ),
+        [(floats(2, s, 32), random.integers(0, 20, (2, s)), floats(2, 3, s, 20), ints(4)) for s in (1, 6)],
+    ),
+    "llama": (
+        microsoft(
+            f"""(float[b, s, 128] x, {GROUPED}) => ({CACHED}) {{
+                y, k, v = ms.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+                    (x, "", "", pk, pv, lasts, total, cos, sin)
+            }}""",
+            **TABLES,
+        ),
+        [grouped(*step, width=128) for step in STEPS],
+    ),
+    "window_and_sinks": (
+        microsoft(
+            f"""(float[b, s, 64] x, {GROUPED}, float[b, s, 32] key, float[b, s, 32] value, int64[b, s] at,
+                 float[1, 4, s, t] added) => ({CACHED}) {{
+                y, k, v = ms.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, do_rotary = 1, scale = 0.4,
+                    rotary_interleaved = 1, local_window_size = 3, softcap = 2.0>
+                    (x, key, value, pk, pv, lasts, total, cos, sin, at, added, sinks)
+            }}""",
+            sinks=floats(4),
+            **TABLES,
+        ),
+        [
+            (*grouped(s, p, t, ends), *floats(2, len(ends), s, 32), random.integers(0, 9, (len(ends), s)),
+             floats(1, 4, s, t))
+            for s, p, t, ends in STEPS
+        ],
+    ),
+    "sliding_cache": (
+        microsoft(
+            f"""(float[b, s, 128] x, {GROUPED}, float[1, 1, s, t] added)
+            => (float[b, s, ?] y, float[b, 2, 3, 16] k) {{
+                y, keys, values = ms.GroupQueryAttention
+                    <num_heads = 4, kv_num_heads = 2, local_window_size = 3, sliding_window_cache = 1>
+                    (x, "", "", pk, pv, lasts, total, "", "", "", added)
+                k = Slice(keys, start, window, axis)  # what comes after the window may be anything
+            }}""",
+            start=ints(0),
+            window=ints(3),
+            axis=ints(2),
+        ),
+        [
+            (*grouped(s, room, t, ends, 128), floats(1, 1, s, t))
+            for room in (3, 5)
+            for s, t, ends in ((4, 4, [3]), (9, 9, [8, 8]), (1, 9, [8, 5, 4]), (7, 13, [12]))
+        ],
+    ),
+}  # fmt: skip
+MISFITS = [
+    ("bert", (int32([1, 9]), int32([0, 0]), int32([1, 1])), IndexError, "the index 9 is outside"),
+    ("bert", (below(2, 1, 121),) * 3, ValueError, "it has 121 tokens, and embeddings of 120 positions"),
+    ("ends_and_starts", (floats(2, 1, 6), int32(1, 1, 1), floats(1, 1, 1, 1)), ValueError, "a mask of 3"),
+    ("llama", grouped(1, 3, 4, [4], 128), IndexError, "the index 4 is outside an axis of size 4"),
+    ("llama", grouped(2, 3, 5, [0], 128), IndexError, "the index -1 is outside"),
+    ("llama", grouped(1, 3, 9, [8], 128), ValueError, "a total length of 9 does not fit"),
+    ("sliding_cache", (*grouped(1, 2, 1, [0], 128), floats(1, 1, 1, 1)), ValueError, "a window of 3"),
+    ("llama", grouped(1, 20, 21, [20], 128), IndexError, "the index 20 is outside an axis of size 20"),
+]
+
+
+def project_of(root, models, **keys):
+    files = {f"{name}.onnx": built.SerializeToString() for name, built in models.items()}
+    return Project.make(root, files, sources=[], models={name: f"{name}.onnx" for name in models}, **keys)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, install):
+    models = {name: built for name, (built, _) in MODELS.items()}
+    return install(
+        project_of(tmp_path_factory.mktemp("microsoft"), models, targets=["cpu", "vulkan"]).wheel()
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_results(site, device):
+    calls = [(name, case) for name, (_, cases) in MODELS.items() for case in cases]
+    found = outcomes(site.python, site.folder, "demo.ops", calls, device)
+    for (name, case), results in zip(calls, found, strict=True):
+        assert isinstance(results, list), f"{name}: {results}"
+        session = onnxruntime.InferenceSession(MODELS[name][0].SerializeToString())
+        expected = session.run(
+            None, {x.name: array for x, array in zip(session.get_inputs(), case, strict=True)}
+        )
+        for ours, theirs in zip(results, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, 1e-4, 2e-5, err_msg=name, strict=True)
+
+
+def test_inputs_that_do_not_fit(site):
+    found = outcomes(site.python, site.folder, "demo.ops", [misfit[:2] for misfit in MISFITS])
+    for error, (_, _, kind, text) in zip(found, MISFITS, strict=True):
+        assert isinstance(error, kind) and text in str(error)
