@@ -5,7 +5,13 @@ import onnx
 import onnxruntime
 import pytest
 from models.graphs import floats, ints, model, outcomes, random, scalar
-from support import Project
+from support import Project, module_table
+
+from tvm_buildhook.models.fusion import Group, fuse
+from tvm_buildhook.models.importers.onnx_graphs import record_onnx
+from tvm_buildhook.models.record import recording
+from tvm_buildhook.util.errors import BuildError
+from tvm_buildhook.util.onnx_files import OnnxFile
 
 
 def microsoft(text, **weights):
@@ -196,7 +202,63 @@ MODELS = {
             for s, t, ends in ((4, 4, [3]), (9, 9, [8, 8]), (1, 9, [8, 5, 4]), (7, 13, [12]))
         ],
     ),
+    "three_positions": (
+        microsoft(
+            """(float[b, s, 32] x, int64[3, b, s] at) => (float[b, s, 32] y, float[b, s, 32] z) {
+                y = ms.MRotaryEmbedding
+                    <num_heads = 2, mrope_section = [5, 2, 1], mrope_layout = 1, scale = 2.0>
+                    (x, at, cos, sin)
+                z = ms.MRotaryEmbedding <num_heads = 2, mrope_section = [2, 5, 1]> (x, at, cos, sin)
+            }""",
+            **TABLES,
+        ),
+        [(floats(2, 3, 32), random.integers(0, 20, (3, 2, 3)))],
+    ),
+    "experts": (
+        microsoft(
+            """(float[n, 8] x, float[n, 4] logits) => (float[n, 8] y) {
+                y = ms.MoE <k = 2, normalize_routing_weights = 1, activation_type = "swiglu",
+                    swiglu_fusion = 1, swiglu_limit = 2.0, activation_alpha = 1.7, activation_beta = 1.0>
+                    (x, logits, up, up_bias, down, down_bias)
+            }""",
+            up=floats(4, 20, 8),
+            up_bias=floats(4, 20),
+            down=floats(4, 8, 10),
+            down_bias=floats(4, 8),
+        ),
+        [(floats(n, 8), floats(n, 4)) for n in (1, 9)],
+    ),
+    "causal_convolution": (
+        microsoft(
+            """(float[b, 4, s] x, float[b, 4, 4] past) => (float[b, 4, s] y, float[b, 4, 4] present) {
+                y, present = ms.CausalConvWithState <activation = "silu", dilation = 2> (x, w, bias, past)
+            }""",
+            w=floats(4, 1, 3),
+            bias=floats(4),
+        ),
+        [(floats(2, 4, s), floats(2, 4, 4)) for s in (1, 7)],
+    ),
+    "delta_rule": (
+        microsoft(
+            """(float[b, s, 8] q, float[b, s, 8] k, float[b, s, 12] v, float[b, 4, 4, 3] past,
+                float[b, s, 4] a, float[b, s, 1] gate) => (float[b, s, 12] y, float[b, 4, 4, 3] present) {
+                decay, beta = ms.LinearAttentionGate (a, bias, rates, a)
+                found, present = ms.LinearAttention <q_num_heads = 2, kv_num_heads = 4>
+                    (q, k, v, past, decay, beta)
+                normal = ms.GatedRMSNorm (found, g, v)
+                y = ms.GatedAdd (normal, v, gate)
+            }""",
+            bias=floats(4),
+            rates=-abs(floats(4)),
+            g=floats(3),
+        ),
+        [
+            (*floats(2, 2, s, 8) / 2, floats(2, s, 12), floats(2, 4, 4, 3), floats(2, s, 4), floats(2, s, 1))
+            for s in (1, 5)
+        ],
+    ),
 }  # fmt: skip
+ON_VULKAN = ["llama"]
 MISFITS = [
     ("bert", (int32([1, 9]), int32([0, 0]), int32([1, 1])), IndexError, "the index 9 is outside"),
     ("bert", (below(2, 1, 121),) * 3, ValueError, "it has 121 tokens, and embeddings of 120 positions"),
@@ -209,23 +271,22 @@ MISFITS = [
 ]
 
 
-def project_of(root, models, **keys):
-    files = {f"{name}.onnx": built.SerializeToString() for name, built in models.items()}
-    return Project.make(root, files, sources=[], models={name: f"{name}.onnx" for name in models}, **keys)
-
-
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, install):
-    models = {name: built for name, (built, _) in MODELS.items()}
-    return install(
-        project_of(tmp_path_factory.mktemp("microsoft"), models, targets=["cpu", "vulkan"]).wheel()
-    )
+    files = {f"{name}.onnx": built.SerializeToString() for name, (built, _) in MODELS.items()}
+    on_cpu, on_vulkan = ({name: f"{name}.onnx" for name in names} for names in (MODELS, ON_VULKAN))
+    project = Project.make(tmp_path_factory.mktemp("microsoft"), files, sources=[], models=on_cpu)
+    with (project.root / "pyproject.toml").open("a") as file:
+        file.write(module_table("demo.gpu", sources=[], models=on_vulkan, targets=["vulkan"]))
+    return install(project.wheel())
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
-def test_results(site, device):
-    calls = [(name, case) for name, (_, cases) in MODELS.items() for case in cases]
-    found = outcomes(site.python, site.folder, "demo.ops", calls, device)
+@pytest.mark.parametrize(
+    ("module", "device", "names"), [("demo.ops", "cpu", MODELS), ("demo.gpu", "vulkan", ON_VULKAN)]
+)
+def test_results(site, module, device, names):
+    calls = [(name, case) for name in names for case in MODELS[name][1]]
+    found = outcomes(site.python, site.folder, module, calls, device)
     for (name, case), results in zip(calls, found, strict=True):
         assert isinstance(results, list), f"{name}: {results}"
         session = onnxruntime.InferenceSession(MODELS[name][0].SerializeToString())
@@ -240,3 +301,34 @@ def test_inputs_that_do_not_fit(site):
     found = outcomes(site.python, site.folder, "demo.ops", [misfit[:2] for misfit in MISFITS])
     for error, (_, _, kind, text) in zip(found, MISFITS, strict=True):
         assert isinstance(error, kind) and text in str(error)
+
+
+def kernels_of(built, folder):
+    onnx.save(built, path := folder / "net.onnx")
+    with recording() as graph:
+        record_onnx(OnnxFile(path, folder), {})
+        return [item for item in fuse(graph.items, (x for _, x in graph.outputs)) if isinstance(item, Group)]
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt", "ends_and_starts", "window_and_sinks", "sliding_cache"])
+def test_an_attention_is_one_kernel(name, tmp_path):
+    assert sum(bool(kernel.scores) for kernel in kernels_of(MODELS[name][0], tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("node", "text"),
+    [
+        ("Attention <num_heads = 2, do_rotary = 1> (x, w)", "export RotaryEmbedding"),
+        ("Attention <num_heads = 2, past_present_share_buffer = 1> (x, w)", "updated in place"),
+        ("MultiHeadAttention <num_heads = 3> (x, x, x)", "8 features do not make 3 heads"),
+        ('GroupQueryAttention <num_heads = 2, kv_num_heads = 1, k_quant_type = "PER_TENSOR">'
+         '(x, "", "", "", "", n, n)', "a quantized cache"),
+        ('FusedGemm <activation = "ScaledTanh"> (w, w)', 'the activation "ScaledTanh"'),
+        ("FusedGemm <gamma = 1.0> (w, w)", "gamma"),
+        ("nchwc.ReorderInput (x)", "ORT_ENABLE_EXTENDED"),
+    ],
+)  # fmt: skip
+def test_refusals(node, text, tmp_path):
+    graph = f"(float[1, 2, 8] x, float[8, 24] w, int32[1] n) => (float[?] y) {{ y = ms.{node} }}"
+    with pytest.raises(BuildError, match=text):
+        kernels_of(microsoft(graph), tmp_path)

@@ -3,6 +3,9 @@
 Each is composed of the standard's. Where a schema leaves something open, they do what its CPU kernel does.
 """
 
-from . import activations, attention, grouped_attention, norms, products, refused, rotary
+from . import activations, attention, experts, grouped_attention, norms, products, refused, rotary, states
 
-__all__ = ["activations", "attention", "grouped_attention", "norms", "products", "refused", "rotary"]
+__all__ = [
+    "activations", "attention", "experts", "grouped_attention", "norms", "products", "refused", "rotary",
+    "states",
+]  # fmt: skip
