@@ -12,6 +12,8 @@ from . import (  # noqa: F401, since each adds its operators to the table
     elementwise,
     indexing,
     layout,
+    microsoft,
+    microsoft,
     norms,
     ordering,
     products,
