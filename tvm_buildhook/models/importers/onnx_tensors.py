@@ -24,6 +24,13 @@ def dtype_name(number: int) -> str:
     return values.check_dtype(str(onnx.helper.tensor_dtype_to_np_dtype(number)).replace("object", "string"))
 
 
+def check_outputs(file: OnnxFile) -> None:
+    """Inside a model 4-bit integers have 8 bits, which is not what such an output promises."""
+    for value in file.model.graph.output:
+        if value.type.tensor_type.elem_type in _NIBBLES:
+            raise BuildError(f"the output {value.name!r} has 4 bits: end the model with a DequantizeLinear")
+
+
 def stored_tensor(file: OnnxFile, stored: Any, name: str, is_weight: bool) -> Tensor:
     is_packed, place = stored.data_type in _NIBBLES, file.place(stored)
     kind = "uint8" if is_packed else dtype_name(stored.data_type)
