@@ -13,7 +13,7 @@ from .. import extents
 from ..record import agreed
 from ..tensors import Tensor, broadcast_index, broadcast_shape, reduce
 from .elementwise import as_factor
-from .layout import expanded, squeeze, transpose, unsqueeze
+from .layout import expanded, moved, squeeze, transpose, unsqueeze
 from .table import operator
 
 
@@ -48,15 +48,14 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if (a.rank, b.rank) != (2, 2):
-        raise BuildError("it is supported only for two matrices")
+    if a.rank < 1 or b.rank != 2:
+        raise BuildError("its second input must be a matrix, and its first must have an axis")
 
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else (x if x.is_float else x.astype("float64")) * factor
 
-    result = scaled(
-        product(as_factor(transpose(a) if transA else a), as_factor(transpose(b) if transB else b)), alpha
-    )
+    left = moved(a, a.rank - 1, a.rank - 2) if transA and a.rank > 1 else a
+    result = scaled(matmul(as_factor(left), as_factor(transpose(b) if transB else b)), alpha)
     if c and beta:
         addend = expanded(scaled(as_factor(c), beta), result.shape)
         kind = addend.dtype if addend.is_float else result.dtype

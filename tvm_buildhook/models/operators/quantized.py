@@ -8,7 +8,6 @@ import numpy as np
 from tvm import tirx
 
 from ...tir.data import convert
-from ...util.errors import BuildError
 from .. import extents, values
 from ..record import agreed
 from ..tensors import Formula, Tensor, apply, compute
@@ -16,11 +15,11 @@ from .elementwise import clip, equal, maximum, minimum, rounded, where, widened
 from .layout import along, replaced, reshaped
 from .products import matmul
 from .reductions import reduced
-from .table import operator
+from .table import choice, operator
 from .windows import convolution
 
 
-class _Nibbles(Formula):
+class Nibbles(Formula):
     """4-bit integers, given as 8-bit ones."""
 
 
@@ -33,7 +32,7 @@ def unpack_nibbles(packed: Tensor, shape: tuple[int, ...], kind: str) -> Tensor:
 
     found = compute(shape, element, inline=True)
     assert isinstance(found, Formula)
-    return _Nibbles(shape, kind, found.body, found.axes, is_inlined=True)
+    return Nibbles(shape, kind, found.body, found.axes, is_inlined=True)
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -59,7 +58,7 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
     return apply(tirx.Sub, x, zero.astype("int32", inline=True), inline=True)
 
 
-def _saturated(scaled: Tensor, zero: Tensor | None, kind: str) -> Tensor:
+def saturated(scaled: Tensor, zero: Tensor | None, kind: str) -> Tensor:
     whole = rounded(scaled) + zero.astype(scaled.dtype) if zero else rounded(scaled)
     limits = np.iinfo(kind)
     return clip(whole, int(limits.min), int(limits.max)).astype(kind)
@@ -75,12 +74,17 @@ def quantize(
     block_size: int = 0,
     output_dtype: str | None = None,
     saturate: int = 1,
+    precision: int = 0,
 ) -> Tensor:
-    if isinstance(zero, _Nibbles):
-        raise BuildError("it quantizes to 4 bits, which is not supported")
+    """`saturate` concerns only float8, which is refused."""
     kind = zero.dtype if zero else output_dtype or "uint8"
-    scaled = widened(x.astype(scale.dtype) / _spread(scale, x, axis, block_size))
-    return _saturated(scaled, zero and _spread(zero, x, axis, block_size), kind)
+    precisions = {"0": scale.dtype, "1": "float32", "10": "float16", "11": "float64", "16": "bfloat16"}
+    divided_as = choice("precision", str(precision), precisions)
+    scaled = widened(x.astype(divided_as) / _spread(scale, x, axis, block_size).astype(divided_as))
+    result = saturated(scaled, zero and _spread(zero, x, axis, block_size), kind)
+    if isinstance(zero, Nibbles):
+        return clip(result, -8, 7) if kind == "int8" else minimum(result, 15)
+    return result
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -103,7 +107,7 @@ def dequantize(
 def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = minimum(reduced("min", x), 0), maximum(reduced("max", x), 0)
     scale = where(equal(high, low), 1, (high - low) / 255)
-    zero = _saturated(-low / scale, None, "uint8")
+    zero = saturated(-low / scale, None, "uint8")
     return quantize(x, scale, zero), scale, zero
 
 
@@ -121,7 +125,7 @@ def integer_matmul(
 
 
 def _requantized(total: Tensor, first: Tensor, second: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    return _saturated(
+    return saturated(
         total.astype("float32") * (widened(first) * widened(second) / widened(scale)), zero, zero.dtype
     )
 

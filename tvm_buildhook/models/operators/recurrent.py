@@ -2,23 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...util.errors import BuildError
 from .. import flow
 from ..extents import Extent
 from ..record import agreed
 from ..tensors import Tensor
 from .elementwise import clip as clipped
-from .elementwise import where, widened
+from .elementwise import tanh, where, widened
 from .indexing import places
 from .layout import along, concat, expanded, flipped, full, part_of, row_of, transpose, unsqueeze
 from .products import product
 from .table import OPERATORS, choice, operator
 
 Activation = Callable[[Tensor], Tensor]
-_ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")  # those that take no alpha or beta
+Multiply = Callable[[Tensor, Tensor], Tensor]  # takes inputs or a state, and weights
+
+# Each with the defaults of the alpha and the beta that it takes. None is where runtimes disagree.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] = {
+    **{name.lower(): (OPERATORS[name], ()) for name in ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")},
+    "affine": (lambda x, alpha, beta: x * alpha + beta, (None, None)),
+    "scaledtanh": (lambda x, alpha, beta: tanh(x * beta) * alpha, (None, None)),
+    "hardsigmoid": (OPERATORS["HardSigmoid"], (0.2, 0.5)),
+    "leakyrelu": (OPERATORS["LeakyRelu"], (0.01,)),
+    "thresholdedrelu": (OPERATORS["ThresholdedRelu"], (None,)),
+    "elu": (OPERATORS["Elu"], (1.0,)),
+}
+
+
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+    """Only those that take an alpha or a beta use one up."""
+    given, found = {"alpha": iter(alphas), "beta": iter(betas)}, list[Activation]()
+    for name in names:
+        function, defaults = choice("activation", name.lower(), _ACTIVATIONS)
+        numbers = {key: next(given[key], default) for key, default in zip(given, defaults, strict=False)}
+        if missing := [key for key, number in numbers.items() if number is None]:
+            raise BuildError(
+                f"runtimes disagree on the default {missing[0]} of {name}: set activation_{missing[0]}"
+            )
+        found.append(functools.partial(function, **numbers))
+    return found
 
 
 @dataclass(frozen=True)
@@ -29,6 +56,7 @@ class _Direction:
     bias: Tensor  # likewise
     activations: Sequence[Activation]
     limit: float | None
+    multiply: Multiply
 
     def gate(self, gates: Tensor, at: int, count: int = 1) -> Tensor:
         return part_of(gates, gates.rank - 1, at * self.size, count * self.size)
@@ -37,7 +65,7 @@ class _Direction:
         return self.activations[which](x if self.limit is None else clipped(x, -self.limit, self.limit))
 
     def from_state(self, state: Tensor, at: int, count: int) -> Tensor:
-        return product(state, self.gate(self.weights, at, count)) + self.gate(self.bias, at, count)
+        return self.multiply(state, self.gate(self.weights, at, count)) + self.gate(self.bias, at, count)
 
 
 Cell = Callable[..., Sequence[Tensor]]  # takes a direction, the input's share and the states
@@ -53,12 +81,16 @@ def _run(
     b: Tensor | None,
     lengths: Tensor | None,
     initial: Sequence[Tensor | None],
+    multiply: Multiply = product,
+    /,
     *,
     direction: str = "forward",
     hidden_size: int = 0,
     layout: int = 0,
     clip: float | None = None,
     activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
 ) -> tuple[Tensor, ...]:
     reversals = choice(
         "direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -77,11 +109,7 @@ def _run(
         )
         for state in initial
     ]
-    names = list(activations or [*defaults] * 2)
-    functions = [
-        choice("activation", name.capitalize(), {key: OPERATORS[key] for key in _ACTIVATIONS})
-        for name in names
-    ]
+    functions = _activations(activations or [*defaults] * 2, activation_alpha, activation_beta)
 
     def one_way(number: int, is_reversed: bool) -> list[Tensor]:
         bias = row_of(biases, 0, number)
@@ -93,8 +121,9 @@ def _run(
             part_of(bias, 0, gates * size, gates * size),
             own,
             clip,
+            multiply,
         )
-        shares = product(x, transpose(row_of(widened(w), 0, number))) + part_of(bias, 0, 0, gates * size)
+        shares = multiply(x, transpose(row_of(widened(w), 0, number))) + part_of(bias, 0, 0, gates * size)
 
         def iterate(
             iteration: Extent, states: list[Tensor]
@@ -159,8 +188,8 @@ def gru(
     return _run(cell, 3, ["Sigmoid", "Tanh"], x, w, r, b, lengths, [h], **options)
 
 
-@operator("LSTM")
-def lstm(
+def lstm_with(
+    multiply: Multiply,
     x: Tensor,
     w: Tensor,
     r: Tensor,
@@ -190,4 +219,7 @@ def lstm(
     if peepholes:
         agreed(peepholes.shape[0], r.shape[0])
         agreed(peepholes.shape[1], 3 * r.shape[2])
-    return _run(cell, 4, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, [h, c], **options)
+    return _run(cell, 4, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, [h, c], multiply, **options)
+
+
+OPERATORS["LSTM"] = functools.partial(lstm_with, product)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from tvm import tirx
 
 from ...util.errors import BuildError
@@ -139,6 +140,17 @@ def _interpolated(
     )
 
 
+def _as_real(x: Tensor) -> Tensor:
+    return widened(x) if x.is_float else x.astype("float32" if np.dtype(x.dtype).itemsize < 4 else "float64")
+
+
+def _whole(x: Tensor, kind: str, is_truncated: bool) -> Tensor:
+    """Round as ONNX Runtime does, but keep a flat region from losing 1 where its weights sum to 0.9999999."""
+    slack, limits = 2**-12, np.iinfo(kind)
+    whole = where(x < 0, ceil(x - slack), floor(x + slack)) if is_truncated else floor(x + 0.5)
+    return clip(whole, float(limits.min), float(limits.max))
+
+
 def _is_given(tensor: Tensor | None) -> bool:
     return tensor is not None and tensor.shape != (0,)
 
@@ -163,8 +175,8 @@ def resize(
 ) -> Tensor:
     transformation = coordinate_transformation_mode
     is_nearest = choice("mode", mode, {"nearest": True, "linear": False, "cubic": False})
-    if not x.is_float and not is_nearest:
-        raise BuildError('between integers only the mode "nearest" is supported')
+    if x.dtype == "bool" and not is_nearest:
+        raise BuildError('between booleans only the mode "nearest" is supported')
     if opset < 11:
         roi, scales, transformation = None, roi, "asymmetric"
     axes = values.axes_of(list(range(x.rank)) if axes is None else axes, x.rank)
@@ -188,7 +200,7 @@ def resize(
         ratios, counts = list(map(_small_ratio, factors)), list(map(_scaled, lengths, factors))
     if is_cropping:
         agreed(2 * len(axes), *(roi.shape if roi else [0]))
-    result = x if is_nearest else widened(x)
+    result = x if is_nearest else _as_real(x)
     for at, (axis, length, count, scale) in enumerate(zip(axes, lengths, counts, factors, strict=True)):
         require(
             extents.all_of([count >= 0, extents.any_of([length > 0, count < 1])]),
@@ -220,6 +232,8 @@ def resize(
             result = where(
                 along((source < 0) | (source > length - 1), axis, x.rank), extrapolation_value, result
             )
+    if result.is_float and not x.is_float:
+        result = _whole(result, x.dtype, is_truncated=mode == "linear" and not antialias)
     return result.astype(x.dtype)
 
 

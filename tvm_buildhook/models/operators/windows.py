@@ -77,7 +77,7 @@ class _Window:
         total = extents.simplified(extents.most(padding, 0))
         return (total // 2, total - total // 2)[:: 1 if self.auto_pad == "SAME_UPPER" else -1]
 
-    def axes(self, image: Shape, sizes: Sequence[Extent] = ()) -> list[_Axis]:
+    def axes(self, image: Shape, sizes: Sequence[Extent] = (), is_pool: bool = False) -> list[_Axis]:
         axes = []
         for length, size, setting in zip(
             image, sizes or self.kernel_shape, self.settings(len(image)), strict=True
@@ -90,8 +90,12 @@ class _Window:
             else:
                 room = length + before + after - span
                 fits = room > -stride if self.ceil_mode else room >= 0
+                if is_pool:
+                    fits = extents.any_of([fits, extents.all_of([room > -2 * stride, length > 0])])
                 require(fits, "an axis of size {} is too short for a window of {}", length, span)
                 count = room // stride + 1
+                if is_pool and stride > 1:  # ONNX Runtime rounds towards 0, so a lone window may overhang
+                    count = extents.select(room < 0, room + stride - 1, room) // stride + 1
                 if self.ceil_mode:  # but no window may start in the padding at the end
                     last = extents.ceil_divide(length + before, stride)
                     count = extents.least(extents.ceil_divide(room, stride) + 1, last)
@@ -234,9 +238,13 @@ def _pooled(reducer: Reducer, x: Tensor, axes: Sequence[_Axis], padding: Any) ->
     )
 
 
+def window_sums(x: Tensor, **options: Any) -> Tensor:
+    return _pooled("sum", x, _Window(**options).axes(x.shape[2:], is_pool=True), 0)
+
+
 @operator("MaxPool")
 def max_pool(x: Tensor, *, storage_order: int = 0, **options: Any) -> tuple[Tensor, Tensor]:
-    axes, image = _Window(**options).axes(x.shape[2:]), x.shape[2:]
+    axes, image = _Window(**options).axes(x.shape[2:], is_pool=True), x.shape[2:]
     largest = _pooled("max", x, axes, -math.inf if x.is_float else int(np.iinfo(x.dtype).min))
 
     def first_place(i: Sequence[Any], k: Sequence[Any]) -> Any:
@@ -280,7 +288,7 @@ def max_unpool(x: Tensor, indices: Tensor, shape: Tensor | None = None, **option
 
 @operator("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **options: Any) -> Tensor:
-    axes = _Window(**options).axes(x.shape[2:])
+    axes = _Window(**options).axes(x.shape[2:], is_pool=True)
     if count_include_pad and options.get("ceil_mode") and any(axis.dilation > 1 for axis in axes):
         raise BuildError(
             "with dilations, ceil_mode and count_include_pad together, runtimes disagree on its result"
@@ -304,10 +312,8 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **options: Any) -> Te
 
 @operator("LpPool")
 def lp_pool(x: Tensor, *, p: int = 2, **options: Any) -> Tensor:
-    axes = _Window(**options).axes(x.shape[2:])
-    return apply(raised, _pooled("sum", apply(raised, absolute(widened(x)), p), axes, 0), 1 / p).astype(
-        x.dtype
-    )
+    total = window_sums(apply(raised, absolute(widened(x)), p), **options)
+    return apply(raised, total, 1 / p).astype(x.dtype)
 
 
 @operator("GlobalLpPool")
