@@ -1,0 +1,5 @@
+"""The `com.microsoft` operators that ONNX Runtime's quantizers write."""
+
+from . import blocks, dynamic, static
+
+__all__ = ["blocks", "dynamic", "static"]
