@@ -10,6 +10,7 @@ from . import (
     elementwise,
     indexing,
     layout,
+    microsoft_quantized,
     norms,
     ordering,
     products,
@@ -23,6 +24,19 @@ from . import (
 from .table import OPERATORS
 
 __all__ = [
-    "OPERATORS", "control", "elementwise", "indexing", "layout", "norms", "ordering", "products", "quantized",
-    "recurrent", "reductions", "sampling", "signals", "windows",
+    "OPERATORS",
+    "control",
+    "elementwise",
+    "indexing",
+    "layout",
+    "microsoft_quantized",
+    "norms",
+    "ordering",
+    "products",
+    "quantized",
+    "recurrent",
+    "reductions",
+    "sampling",
+    "signals",
+    "windows",
 ]  # fmt: skip
