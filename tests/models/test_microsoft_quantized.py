@@ -183,6 +183,25 @@ CASES = {
         ),
         [(floats(5, 2, 3),)],
     ),
+    "transformer": (
+        graph(
+            "int32[n, t] ids, int32[n, t] mask",
+            """y1, y2 = ms.QEmbedLayerNormalization
+                (ids, mask, words, places, kinds, gain, shift, mask, s1, s2, s3, s1, s2, u1, u2, u1, u2, u1)
+            q = QuantizeLinear (y1, s3, u1)
+            y3 = ms.QAttention <num_heads=2> (q, w, bias, s3, s, y2, u1, i1)""",
+            words=codes(9, 8),
+            places=codes(6, 8),
+            kinds=codes(2, 8),
+            gain=codes(8),
+            shift=codes(8),
+            w=small(8, 24),
+            s=scales(24) / 8,
+            bias=floats(24),
+            **STEPS,
+        ),
+        [(np.array([[8, 0, 3], [1, 2, 5]], "int32"), np.array([[1, 1, 0], [1, 1, 1]], "int32"))],
+    ),
     "activations": (
         graph(
             "float[t, n, 3] x",
