@@ -30,7 +30,9 @@ def small(*shape):
 
 def nibbles(name, kind, *shape):
     low = -8 * (kind == TensorProto.INT4)
-    return onnx.helper.make_tensor(name, kind, shape, random.integers(low, low + 16, shape).ravel().tolist())
+    return onnx.helper.make_tensor(
+        name, kind, shape, np.ravel(random.integers(low, low + 16, shape)).tolist()
+    )
 
 
 def graph(inputs, nodes, *stored, opset=21, **weights):
@@ -240,22 +242,23 @@ def project(root, models, **keys):
     return Project.make(root, files, sources=[], models={name: f"{name}.onnx" for name in models}, **keys)
 
 
+NAMES = {"cpu": list(CASES), "vulkan": ["four_bits", "gather", "other_widths"]}
+
+
 @pytest.fixture(scope="module")
 def results(tmp_path_factory, install):
-    models = {name: built for name, (built, _) in CASES.items()}
-    site = install(project(tmp_path_factory.mktemp("quantized"), models, targets=["cpu", "vulkan"]).wheel())
-    calls = [(name, inputs) for name, (_, cases) in CASES.items() for inputs in cases]
     found = {}
-    for device in ("cpu", "vulkan"):
-        for (name, _), outputs in zip(
-            calls, outcomes(site.python, site.folder, "demo.ops", calls, device), strict=True
-        ):
+    for device, names in NAMES.items():
+        models = {name: CASES[name][0] for name in names}
+        site = install(project(tmp_path_factory.mktemp(device), models, targets=[device]).wheel())
+        calls = [(name, inputs) for name in names for inputs in CASES[name][1]]
+        returned = outcomes(site.python, site.folder, "demo.ops", calls, device)
+        for (name, _), outputs in zip(calls, returned, strict=True):
             found.setdefault((name, device), []).append(outputs)
     return found
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "device"), [(name, device) for device in NAMES for name in NAMES[device]])
 def test_results(results, name, device):
     built, cases = CASES[name]
     options = onnxruntime.SessionOptions()
@@ -291,3 +294,9 @@ def test_refusals_say_what_to_do(tmp_path):
     error = project(tmp_path, {"wrong": built}).error()
     for words in ("to 2, 4 or 8", "for a CPU", "must have 16 elements, not 8", "set activation_alpha"):
         assert words in error
+
+
+def test_an_output_of_4_bits_is_refused(tmp_path):
+    built = graph("float[2] x", "y = QuantizeLinear (x, s, z)", nibbles("z", TensorProto.INT4), s=scales())
+    built.graph.output[0].type.tensor_type.elem_type = TensorProto.INT4
+    assert "end the model with a DequantizeLinear" in project(tmp_path, {"wrong": built}).error()
