@@ -13,7 +13,7 @@ from . import (  # noqa: F401, since each adds its operators to the table
     indexing,
     layout,
     microsoft,
-    microsoft,
+    microsoft_quantized,
     norms,
     ordering,
     products,
