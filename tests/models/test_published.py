@@ -62,6 +62,12 @@ def test_an_opset_before_7(tmp_path, user_python):
     np.testing.assert_array_equal(found, np.maximum(x + y[:, None], 0))
 
 
+def test_an_opset_that_we_have_not_read(tmp_path):
+    file = model("(float[2] x) => (float[2] y) { y = Relu(x) }", opset=30).SerializeToString()
+    project = Project.make(tmp_path, {"net.onnx": file}, sources=[], models={"net": "net.onnx"})
+    assert "it has opset 30 of ai.onnx" in project.error()
+
+
 @pytest.mark.long
 def test_whisper_hears_what_piper_says(tmp_path, user_python, python_with_both):
     file = download(python_with_both, *VOICE)

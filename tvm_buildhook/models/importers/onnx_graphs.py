@@ -27,7 +27,7 @@ from ..operators.control import Fork, Rest, Subgraph
 from ..record import Misfit, current, new_variable
 from ..tensors import Tensor
 from .onnx_defaults import with_defaults
-from .onnx_opsets import check_is_read, domain_of, opsets_of, upgraded
+from .onnx_opsets import check_is_read, domain_of, modernized, opsets_of
 from .onnx_tensors import dtype_name, initializer, stored_tensor
 from .refusals import REFUSED, Refusals, Reported
 
@@ -164,6 +164,7 @@ class _Importer:
                 body, inputs, defaults | attributes, replace(scope, owner=scope.owner or node)
             )
         options = {key: self._attribute(key, attribute, node, scope) for key, attribute in attributes.items()}
+        modernized(name, opset, inputs, options)
         accepted = _parameters(OPERATORS[name])
         if "options" not in accepted and (strays := options.keys() - accepted):
             raise BuildError(f"the attribute {min(strays)} is not supported")
@@ -199,6 +200,7 @@ class _Importer:
         if attribute.type == AttributeProto.STRINGS:
             return [item.decode() for item in value]
         if key in _DTYPE_ATTRIBUTES:
+            value = onnx.TensorProto.DataType.Value(value) if isinstance(value, bytes) else value  # opset 1
             return dtype_name(value) if value else None
         return value.decode() if isinstance(value, bytes) else value
 
@@ -298,8 +300,8 @@ def _input(value: Any, axes: dict[str, Extent]) -> Tensor:
 
 def record_onnx(file: OnnxFile, sizes: Mapping[str, int]) -> dict[str, Extent]:
     """Give what each name of an input's axis stands for."""
-    file.model = upgraded(file.model)
     graph, importer, opsets, body = current(), _Importer(file), opsets_of(file.model), file.model.graph
+    check_is_read("", opsets.get("", 1))
     if body.sparse_initializer:
         raise BuildError("it has sparse weights, which are not supported")
     stored = {tensor.name for tensor in body.initializer}

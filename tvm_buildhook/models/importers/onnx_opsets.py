@@ -1,15 +1,17 @@
-"""Which versions of ONNX's operators we read. Older ones are converted, and newer ones refused."""
+"""Which versions of ONNX's operators we read. A newer one is refused."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import onnx
-from onnx import version_converter
 
-from ...util.errors import BuildError, describe
+from ...util.errors import BuildError
+from ..operators.layout import reshaped
 
-_OLDEST = 7  # before it, broadcasting had other rules
+_MODERN = 7  # before it, broadcasting had other rules
+_BROADCASTING = ("Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor")
+_MEANINGLESS = ("broadcast", "consumed_inputs", "is_test", "output_sequence")
 # A newer opset may change what an operator means. Raise one of these only after reading its changelog.
 _NEWEST = {"": min(29, onnx.defs.onnx_opset_version()), "ai.onnx.ml": 5, "com.microsoft": 1}
 
@@ -30,14 +32,20 @@ def check_is_read(domain: str, opset: int) -> None:
         )
 
 
-def upgraded(model: Any) -> Any:
-    check_is_read("", opset := opsets_of(model).get("", _OLDEST))
-    if opset >= _OLDEST:
-        return model
-    try:
-        return version_converter.convert_version(model, _OLDEST)
-    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise BuildError(
-            f"it has opset {opset}, which ONNX's converter cannot raise to {_OLDEST}. Export it for a newer "
-            f"opset ({describe(error)})"
-        ) from None
+def modernized(name: str, opset: int, inputs: list[Any], options: dict[str, Any]) -> None:
+    """Rewrite an early node's operands. ONNX's own converter needs every shape, and fails on `axis`."""
+    if opset >= _MODERN or "." in name:
+        return
+    for key in _MEANINGLESS:
+        options.pop(key, None)
+    if name in _BROADCASTING:
+        axis = options.pop("axis", None)
+    else:
+        axis = 1 if name == "PRelu" and inputs[0].rank > 1 and inputs[1].rank == 1 else None
+    if axis is not None:  # at which the second operand's axes start
+        a, b = inputs
+        inputs[1] = reshaped(b, [*b.shape, *[1] * (a.rank - b.rank - axis % max(a.rank, 1))])
+    if name == "Concat":
+        options.setdefault("axis", 1)
+    if "paddings" in options:
+        options["pads"] = options.pop("paddings")
