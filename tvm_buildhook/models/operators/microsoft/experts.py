@@ -4,21 +4,36 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 from tvm import tirx
 
 from ....util.errors import BuildError
 from ... import extents
-from ...record import agreed
+from ...record import agreed, require
 from ...tensors import Tensor, compute, reduce
 from ..elementwise import as_factor, clip, gelu, sigmoid, widened
-from ..indexing import taken
+from ..indexing import taken, taken_along
 from ..layout import part_of, reshaped, unsqueeze
-from ..ordering import top_k
 from ..reductions import over, reduced
 from ..table import OPERATORS, choice, operator
 from .activations import quick_gelu
 from .heads import head_size
+
+
+def _best(logits: Tensor, k: int) -> Tensor:
+    """Give each token's first k experts. They are few, so counting those ahead of each spares a sort."""
+    tokens, count = logits.shape
+    require(extents.all_of([k > 0, k <= count]), "it cannot choose {} of {} experts", k, count)
+
+    def is_ahead(i: Any, step: Any) -> Any:
+        own, other = logits[i], logits[i[0], step[0]]
+        return tirx.Or(other > own, tirx.And(tirx.EQ(other, own), step[0] < i[1])).astype("int64")
+
+    ranks = reduce("sum", logits.shape, [count], is_ahead)
+    return reduce(
+        "max", (tokens, k), [count], lambda i, e: extents.select(tirx.EQ(ranks[i[0], e[0]], i[1]), e[0], 0)
+    )
 
 
 def _layer(x: Tensor, chosen: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
@@ -80,7 +95,8 @@ def mixture_of_experts(
     activation = choice("activation", activation_type, activations)
     agreed(logits.shape[1], first.shape[0], second.shape[0])
     tokens, width = agreed(logits.shape[0], extents.count(x.shape[:-1])), agreed(x.shape[-1], second.shape[1])
-    shares, chosen = top_k(OPERATORS["Softmax"](widened(logits), opset=13), k)
+    chosen = _best(widened(logits), k)
+    shares = taken_along(OPERATORS["Softmax"](widened(logits), opset=13), chosen, 1)
     if normalize_routing_weights:
         shares /= over("sum", shares, [1])
     rows = as_factor(reshaped(x, (tokens, width)))
