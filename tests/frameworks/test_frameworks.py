@@ -8,10 +8,14 @@ from models.graphs import model
 from support import REPOSITORY, Project, Site, make_venv, run
 
 HERE = Path(__file__).parent
-SCALE = "(float[n, 2] x, float[2] w = {1, 2}) => (float[n, 2] y) { y = Mul(x, w) }"
-NONZERO = "(float[n] x) => (float[m] y) { k = Cast<to=9>(x)  y = Compress(x, k) }"
+MODELS = {
+    "scale": "(float[n, 2] x, float[2] w = {1, 2}) => (float[n, 2] y) { y = Mul(x, w) }",
+    "nonzero": "(float[n] x) => (float[m] y) { k = Cast<to=9>(x)  y = Compress(x, k) }",
+    "join": "(float[n] a, float[n] b) => (float[m] y) { y = Concat<axis=0>(a, b) }",
+    "noise": "(float[n] x) => (float[n] y) { y = RandomUniformLike(x) }",
+}
 KEYS = {
-    "models": {"scale": "scale.onnx", "nonzero": "nonzero.onnx"},
+    "models": {name: f"{name}.onnx" for name in MODELS},
     "leading_axes": {"rms_norm": "rows", "rms_norm_backward": "rows"},
     "backward": {name: f"{name}_backward" for name in ("rms_norm", "pair", "row_sums")},
 }
@@ -20,8 +24,7 @@ KEYS = {
 @pytest.fixture(scope="module")
 def site(frameworks_python, tmp_path_factory):
     kernels = {"kernels/layers.py": (HERE / "kernels" / "layers.py").read_bytes()}
-    kernels["scale.onnx"] = model(SCALE).SerializeToString()
-    kernels["nonzero.onnx"] = model(NONZERO).SerializeToString()
+    kernels |= {f"{name}.onnx": model(text).SerializeToString() for name, text in MODELS.items()}
     wheel = Project.make(tmp_path_factory.mktemp("project"), kernels, **KEYS).wheel()
     site = Site(frameworks_python, tmp_path_factory.mktemp("site")).install(wheel)
     shutil.copytree(site.folder / "demo", site.folder / "vendor" / "demo")

@@ -121,10 +121,11 @@ def result_types(
     ]
     if not bindings:
         raise TypeError(_describe_misfit(entry, values))
+    loose = entry.description["loose"]  # for the calls in which axes of one name differ
 
     def differ(found: Any, wanted: Any) -> bool:
         # To ask whether symbolic sizes differ ties the trace to the answer. Only a choice is worth that.
-        return bool(found != wanted) if len(bindings) > 1 else (found != wanted) is True
+        return bool(found != wanted) if len(bindings) > 1 or loose else (found != wanted) is True
 
     for precedence in sorted({binding.precedence for binding in bindings}):
         fitting = [each for each in bindings if each.precedence == precedence and each.fits(differ)]
@@ -135,6 +136,6 @@ def result_types(
                 raise entry.refuse(TypeError, index, "differs between overloads, so it cannot be left out")
         if fitting:
             return [fitting[0].result_type(entry, index) for index in left_out]
-    if (loose := entry.description["loose"]) and (binding := _Binding(loose, values, functions)).fits(differ):
+    if loose and (binding := _Binding(loose, values, functions)).fits(differ):
         return [binding.result_type(entry, index) for index in left_out]
     raise ValueError(_describe_misfit(entry, values))

@@ -100,6 +100,14 @@ def test_misfits():
             call()
 
 
+def test_names_of_axes_are_hints():
+    assert jax.jit(ops.join)(jnp.ones(2), jnp.zeros(3)).tolist() == [1, 1, 0, 0, 0]
+
+
+def test_each_call_draws_its_own_numbers():
+    assert jax.jit(lambda x: ops.noise(x) - ops.noise(x))(jnp.ones(4)).any()
+
+
 def test_a_models_optional_input():
     x, w = jnp.ones((1, 2)), jnp.array([3.0, 4.0])
     assert [jax.jit(ops.scale)(x, given).tolist() for given in (None, w)] == [[[1, 2]], [[3, 4]]]

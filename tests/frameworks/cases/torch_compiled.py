@@ -187,6 +187,20 @@ def test_opcheck(name, overload, arguments):
     assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
+def test_names_of_axes_are_hints():
+    def length(a, b):
+        return torch.zeros(ops.join(a, b).shape[0])
+
+    compiled = torch.compile(length, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert [len(compiled(torch.ones(m), torch.ones(n))) for m, n in [(2, 3), (4, 4), (5, 2)]] == [5, 8, 7]
+
+
+def test_each_call_draws_its_own_numbers():
+    gap = torch.compile(lambda x: ops.noise(x) - ops.noise(x), fullgraph=True)
+    x = torch.ones(4)
+    assert gap(x).any() and not torch.equal(gap(x), gap(x))
+
+
 def test_a_models_optional_input():
     x, w = torch.ones(1, 2), torch.tensor([3.0, 4.0])
     for scale in (ops.scale, torch.compile(ops.scale, fullgraph=True, backend="aot_eager")):

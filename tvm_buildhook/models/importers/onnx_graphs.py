@@ -20,7 +20,7 @@ from ...util.errors import BuildError, unknown
 from ...util.onnx_files import OnnxFile, subgraphs
 from .. import extents
 from ..extents import Extent
-from ..flow import RanksDiffer
+from ..flow import RanksDiffer, drop_from
 from ..operators import OPERATORS
 from ..operators.classical.labels import as_output, with_labels
 from ..operators.control import Fork, Rest, Subgraph
@@ -210,10 +210,11 @@ class _Importer:
 
     def model(self, scope: Callable[[], _Scope]) -> list[Any]:
         """Give the outputs. If their ranks depend on a branch, the ones that the file declares decide."""
-        body = self._file.model.graph
+        body, start = self._file.model.graph, len(current().items)
         with contextlib.suppress(Reported):
             with contextlib.suppress(RanksDiffer):
                 return self.graph(body, scope())
+            drop_from(start)
             return self.graph(body, scope(), functools.partial(_with_declared_ranks, body.output))
         return [REFUSED] * len(body.output)
 

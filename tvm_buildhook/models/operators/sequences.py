@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,15 +40,16 @@ def _counted(items: Any) -> Counted:
         raise BuildError("a loop may only append to a sequence that it carries. Read it after the loop")
     if isinstance(items, Counted):
         return items
-    if len(items) > 1:
-        return _in_turn(_counted(items[: len(items) // 2]), _counted(items[len(items) // 2 :]))
 
-    def only(_: Extent) -> Tensor:
-        if not items:
+    def among(start: int, end: int, at: Extent) -> Tensor:
+        if start == end:
             raise Misfit("the sequence is empty")
-        return items[0]  # type: ignore[no-any-return]
+        if (middle := (start + end) // 2) == start:
+            return items[start]  # type: ignore[no-any-return]
+        halves = (lambda: [among(start, middle, at)]), (lambda: [among(middle, end, at)])
+        return flow.branch(at < middle, *halves)[0]
 
-    return Counted(len(items), only)
+    return Counted(len(items), functools.partial(among, 0, len(items)))
 
 
 def _in_turn(a: Counted, b: Counted) -> Counted:
