@@ -9,6 +9,7 @@ from onnx import numpy_helper
 from support import Project, run
 
 random = np.random.default_rng(0)
+ONE_LEVEL = {"levels": ["x86-64-v3"]}  # for tests of operators, whose formulas are the same at every level
 
 
 def floats(*shape):

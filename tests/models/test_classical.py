@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import outcomes
+from models.graphs import ONE_LEVEL, outcomes
 from onnx import helper, numpy_helper
 from support import Project, cli, raises
 
@@ -219,6 +219,7 @@ def expected(built, x):
 
 def project_of(root, models, **keys):
     files = {f"{name}.onnx": built.SerializeToString() for name, built in models.items()}
+    keys |= {"cpu": ONE_LEVEL} if keys.get("targets", ["cpu"]) == ["cpu"] else {}
     return Project.make(root, files, sources=[], models={name: f"{name}.onnx" for name in models}, **keys)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from devices.harness import CUDA
-from models.graphs import GRAPHS, project_with
+from models.graphs import GRAPHS, ONE_LEVEL, project_with
 from support import cli, raises
 
 DEVICES = ["cpu", "opencl", "vulkan", CUDA]
@@ -15,7 +15,7 @@ DEVICES = ["cpu", "opencl", "vulkan", CUDA]
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, install):
-    keys = {"targets": ["cpu", "cuda", "opencl", "vulkan"], "cuda": {"archs": ["sm_80"]}}
+    keys = {"targets": ["cpu", "cuda", "opencl", "vulkan"], "cpu": ONE_LEVEL, "cuda": {"archs": ["sm_80"]}}
     site = install(project_with(tmp_path_factory.mktemp("graphs"), GRAPHS, **keys).wheel())
     for name, (model, cases) in GRAPHS.items():
         session = onnxruntime.InferenceSession(model.SerializeToString())

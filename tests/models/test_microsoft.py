@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import floats, ints, model, outcomes, random, scalar
+from models.graphs import ONE_LEVEL, floats, ints, model, outcomes, random, scalar
 from support import Project, module_table
 
 from tvm_buildhook.models.fusion import Group, fuse
@@ -275,7 +275,9 @@ MISFITS = [
 def site(tmp_path_factory, install):
     files = {f"{name}.onnx": built.SerializeToString() for name, (built, _) in MODELS.items()}
     on_cpu, on_vulkan = ({name: f"{name}.onnx" for name in names} for names in (MODELS, ON_VULKAN))
-    project = Project.make(tmp_path_factory.mktemp("microsoft"), files, sources=[], models=on_cpu)
+    project = Project.make(
+        tmp_path_factory.mktemp("microsoft"), files, sources=[], models=on_cpu, cpu=ONE_LEVEL
+    )
     with (project.root / "pyproject.toml").open("a") as file:
         file.write(module_table("demo.gpu", sources=[], models=on_vulkan, targets=["vulkan"]))
     return install(project.wheel())

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import model, outcomes, scalar
+from models.graphs import ONE_LEVEL, model, outcomes, scalar
 from onnx import TensorProto
 from support import Project
 
@@ -239,6 +239,7 @@ CASES = {
 
 def project(root, models, **keys):
     files = {f"{name}.onnx": built.SerializeToString() for name, built in models.items()}
+    keys |= {"cpu": ONE_LEVEL} if keys.get("targets", ["cpu"]) == ["cpu"] else {}
     return Project.make(root, files, sources=[], models={name: f"{name}.onnx" for name in models}, **keys)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import model, outcomes
+from models.graphs import ONE_LEVEL, model, outcomes
 from support import REPOSITORY, Project, cli, make_venv, run
 
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -24,7 +24,7 @@ def download(python, repository, name):
 
 
 def results(python, root, file, calls):
-    Project.make(root, {}, sources=[], models={"net": "net.onnx"}, cpu={"levels": ["x86-64-v3"]})
+    Project.make(root, {}, sources=[], models={"net": "net.onnx"}, cpu=ONE_LEVEL)
     shutil.copyfile(file, root / "net.onnx")
     cli("build", root, "-o", root / "site", timeout=900)
     return outcomes(python, root / "site", "demo.ops", [("net", call) for call in calls])

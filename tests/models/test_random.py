@@ -2,7 +2,7 @@
 
 import pytest
 from devices.harness import CUDA
-from models.graphs import model
+from models.graphs import ONE_LEVEL, model
 from support import Project, cli, raises
 
 MODELS = {
@@ -28,7 +28,7 @@ MODELS = {
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     files = {f"{name}.onnx": model(text).SerializeToString() for name, text in MODELS.items()}
-    keys = {"targets": ["cpu", "cuda", "opencl", "vulkan"], "cuda": {"archs": ["sm_80"]}}
+    keys = {"targets": ["cpu", "cuda", "opencl", "vulkan"], "cpu": ONE_LEVEL, "cuda": {"archs": ["sm_80"]}}
     models = {name: f"{name}.onnx" for name in MODELS}
     return Project.make(tmp_path_factory.mktemp("random"), files, sources=[], models=models, **keys)
 
