@@ -58,7 +58,7 @@ DIFFERENT = {
 @pytest.mark.parametrize(
     ("hidden", "files"),
     [
-        (OTHERS, ["torch_eager"]),
+        pytest.param(OTHERS, ["torch_eager"], marks=pytest.mark.long),
         (f"{OBSERVERS} {AUTOGRAD}", ["torch_eager"]),
         pytest.param(OBSERVERS, ["torch_eager", "torch_compiled"], marks=pytest.mark.long),
         pytest.param(AUTOGRAD, ["torch_eager", "torch_compiled"], marks=pytest.mark.long),

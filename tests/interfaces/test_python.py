@@ -40,7 +40,8 @@ def usual_calls():
 
 
 @pytest.mark.parametrize(
-    ("version", "numpy"), [("3.10", "numpy==1.23.5"), ("3.13", "numpy"), ("3.14t", "numpy")]
+    ("version", "numpy"),
+    [("3.10", "numpy==1.23.5"), pytest.param("3.13", "numpy", marks=pytest.mark.long), ("3.14t", "numpy")],
 )
 def test_each_python(wheel, install, tmp_path, version, numpy):
     python = make_venv(tmp_path, numpy, python=python_of(version))

@@ -182,6 +182,7 @@ def test_the_example_in_cpp(example):
     np.testing.assert_allclose(list(map(float, values)), expected.flat[:3], atol=2e-4)
 
 
+@pytest.mark.long
 def test_minilm_in_int8(example, user_python, tmp_path):
     """A rounding that falls the other way spreads, so the measure is the error of quantizing itself."""
     quantize_dynamic(example / "models/minilm.onnx", tmp_path / "int8.onnx")
