@@ -83,7 +83,7 @@ def matmul_n_bits(
 ) -> Tensor:
     """`accuracy_level` is the least that will do, and float32 meets each level."""
     if weight_prepacked:
-        raise BuildError("its weights are arranged for CUDA: export the model for a CPU")
+        raise BuildError("its weights are arranged for a GPU: export the model for a CPU")
     _check_blocks(bits, block_size)
     bias = bias and _shaped(bias, (N,), "bias")
     if 0 in b.shape:  # which stands for a projection that is left out
