@@ -17,6 +17,7 @@ from ..operators.elementwise import equal, maximum, where, widened
 from ..operators.indexing import coordinates_of, places, scattered, taken, taken_along, true_positions
 from ..operators.layout import (
     expanded,
+    flattened,
     full,
     part_of,
     positions,
@@ -38,10 +39,6 @@ from .numbers import as_tensor, limits, operand
 from .table import operator, operators
 
 Indices = Sequence[Tensor | None]
-
-
-def flattened(x: Tensor) -> Tensor:
-    return reshaped(x, [extents.count(x.shape)])
 
 
 def within(indices: Tensor, length: Extent) -> Tensor:

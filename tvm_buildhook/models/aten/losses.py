@@ -6,10 +6,10 @@ from tvm import tirx
 
 from ..operators.elementwise import equal, logical_not, where, widened
 from ..operators.indexing import taken, taken_along
-from ..operators.layout import positions, reshaped, unsqueeze
+from ..operators.layout import flattened, positions, reshaped, unsqueeze
 from ..operators.reductions import cumulative, mean, reduced
 from ..tensors import Tensor
-from .indexing import flattened, within
+from .indexing import within
 from .table import operator
 
 

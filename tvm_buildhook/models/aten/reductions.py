@@ -14,12 +14,11 @@ from ..extents import Extent
 from ..operators import ordering
 from ..operators.elementwise import equal, is_nan, maximum, where, widened
 from ..operators.indexing import taken, taken_along, true_positions
-from ..operators.layout import along, expanded, full, positions, replaced, reshaped, squeeze
+from ..operators.layout import along, expanded, flattened, full, positions, replaced, reshaped, squeeze
 from ..operators.ordering import ranking
 from ..operators.reductions import cumulative, mean, over, position_of
 from ..record import require
 from ..tensors import Reducer, Tensor, compute
-from .indexing import flattened
 from .layout import with_axis
 from .numbers import as_tensor, limits, operand
 from .table import operator, operators

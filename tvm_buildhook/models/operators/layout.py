@@ -59,6 +59,10 @@ def reshaped(x: Tensor, shape: Sequence[Extent]) -> Tensor:
     return View(shape, x.dtype, x)
 
 
+def flattened(x: Tensor) -> Tensor:
+    return reshaped(x, [extents.count(x.shape)])
+
+
 @operator("Constant")
 def constant(
     *,

@@ -15,7 +15,7 @@ from .. import extents, flow, values
 from ..extents import Extent
 from ..record import Misfit, current, require
 from ..tensors import Tensor, of_sizes, scalar
-from .layout import concat, moved, part_of, replaced, reshaped, row_of, split, squeeze, unsqueeze
+from .layout import concat, flattened, moved, part_of, replaced, reshaped, row_of, split, squeeze, unsqueeze
 from .reductions import cumulative, reduced
 from .table import OPERATORS, operator
 
@@ -67,10 +67,6 @@ def _joined(a: Any, b: list[Tensor] | Counted) -> Any:
     return _in_turn(_counted(a), _counted(b)) if a and b else a or b
 
 
-def _flat(x: Tensor) -> Tensor:
-    return reshaped(x, [extents.count(x.shape)])
-
-
 def _each(items: Counted, rows: Callable[[Tensor], Sequence[Tensor | flow.Piece]]) -> list[Tensor]:
     return flow.loop(items.length, True, [], lambda at, _: (True, [], rows(items.item(at))))
 
@@ -92,7 +88,7 @@ class Carrier:
 
         def pieces(x: Tensor) -> list[flow.Piece]:
             samples.append(x)
-            return [flow.Piece(_flat(x)), flow.Piece(of_sizes([extents.count(x.shape), *x.shape]))]
+            return [flow.Piece(flattened(x)), flow.Piece(of_sizes([extents.count(x.shape), *x.shape]))]
 
         if isinstance(result.added, Counted):
             vectors = _each(result.added, pieces)
@@ -199,7 +195,7 @@ def concat_from_sequence(items: Any, *, axis: int, new_axis: int = 0) -> Tensor:
     def rows(x: Tensor) -> list[Tensor | flow.Piece]:
         for own, wanted in zip(replaced(x.shape, axis), others, strict=True):
             require(extents.equal(own, wanted), "the sizes {} and {} must be equal", wanted, own)
-        return [flow.Piece(_flat(moved(x, axis, 0))), scalar(x.shape[axis], "int64")]
+        return [flow.Piece(flattened(moved(x, axis, 0))), scalar(x.shape[axis], "int64")]
 
     data, lengths = _each(whole, rows)
     total = values.read_at_run_time(reduced("sum", lengths), is_size=True)

@@ -15,7 +15,7 @@ from ...record import agreed
 from ...tensors import Array, Tensor, apply
 from ..elementwise import absolute, equal, is_nan, sqrt, where
 from ..indexing import places, taken
-from ..layout import concat, full, part_of, positions, reshaped, unsqueeze
+from ..layout import concat, flattened, full, part_of, positions, reshaped, unsqueeze
 from ..reductions import over, reduced
 from ..table import choice, operator
 from .operands import array_of, rows_of, weight
@@ -74,7 +74,7 @@ def imputer(
 @operator("ai.onnx.ml.ArrayFeatureExtractor")
 def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
     x = unsqueeze(x, [0]) if x.rank == 1 else x
-    flat = reshaped(indices, [extents.count(indices.shape)])
+    flat = flattened(indices)
     return taken(x, places(flat, x.shape[-1], from_end=False), x.rank - 1)
 
 
