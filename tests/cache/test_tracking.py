@@ -9,10 +9,13 @@ import os
 import pickle
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from front_ends.pythons import python_of
 from support import REPOSITORY, make_venv, run, write_files
+
+from tvm_buildhook.cache.tracking import Tracker
 
 FILES = {"data/file": "1", "data/other": "1", "a/value.py": "V = 1", "b/value.py": "V = 2", "a/sub/x": ""}
 LINKS = {"data/link": "file", "data/broken": "nowhere", "down": "a/sub"}
@@ -37,8 +40,6 @@ RECORDED = {
     "value = os.stat(path='data/file').st_size": grow,
     "value = os.lstat('data/file').st_size": grow,
     "value = Path('data/file').stat(follow_symlinks=False).st_size": grow,
-    "value = sum(e.stat().st_size for e in os.scandir('data') if e.name == 'file')": grow,
-    "value = os.fstat(os.open('data/file', os.O_RDONLY)).st_size": grow,
     "value = os.readlink('data/link')": point("data/link", "other"),
     "value = Path('data/link').readlink()": point("data/link", "other"),
     "value = Path('data/link').resolve().name": point("data/link", "other"),
@@ -46,8 +47,8 @@ RECORDED = {
     "value = open('down/../value.py').read()": lambda: (create("b/sub/x")(), point("down", "b/sub")()),
     "value = os.path.islink('data/other')": point("data/other", "file"),
     "value = os.path.lexists('data/broken')": lambda: Path("data/broken").unlink(),
-    "value = sum(e.is_symlink() for e in os.scandir('data'))": point("data/other", "file"),
-    "value = sum(e.is_file() for e in os.scandir('data'))": create("data/nowhere"),
+    "value = sum(e.is_symlink() for e in Path('data').iterdir())": point("data/other", "file"),
+    "value = sum(e.is_file() for e in Path('data').iterdir())": create("data/nowhere"),
     "value = glob.glob('data/flag')": create("data/flag"),
     "value = list(Path('data').glob('flag'))": create("data/flag"),
     "value = list(Path().glob('*/sub/y'))": create("a/sub/y"),
@@ -63,18 +64,22 @@ NUMPY = {
 # A source's code, and the reason that the summary gives.
 UNTRACKED = {
     "os.path.getmtime('data/file')": "k.py reads st_mtime",
-    "getattr(next(os.scandir('a')).stat(), 'st_' + 'atime_ns')": "reads st_atime_ns",
+    "getattr(next(Path('a').iterdir()).stat(), 'st_' + 'atime_ns')": "reads st_atime_ns",
     "os.stat('data/file')[8]": "whole status",
     "Path('data/file').stat().st_mode & 1": "uses st_mode",
     "Path('data/file').stat().st_nlink": "reads st_nlink",
     "os.path.samefile('data/file', 'data/link')": "reads st_ino",
-    "os.access('data/file', os.X_OK)": "calls os.access",
-    "os.statvfs('.')": "calls os.statvfs",
-    "os.listxattr('.')": "calls os.listxattr",
-    "os.cpu_count()": "calls os.cpu_count",
-    "os.open('file', os.O_RDONLY, dir_fd=os.open('data', os.O_RDONLY))": "os.open with dir_fd",
-    "os.stat('file', dir_fd=os.open('data', os.O_RDONLY))": "os.stat with dir_fd",
-    "os.listdir(os.open('data', os.O_RDONLY))": "by its descriptor",
+    "os.stat('data/file') == os.stat('data/link')": "whole status",
+    "os.access('data/file', os.X_OK)": "uses os.X_OK",
+    "vars(glob)['os'].cpu_count()": "calls os.cpu_count",
+    "os.statvfs('.')": "uses os.statvfs",
+    "glob.os.getpid()": "uses os.getpid",
+    "from os import uname": "uses os.uname",
+    "import os as system": "uses os.*",
+    "getattr(os, 'times')()": "uses os.*",
+    "[e.stat().st_size for e in os.scandir('a')]": "uses os.scandir",
+    "os.stat('file', dir_fd=os.open('data', 0))": "uses os.open",
+    "Path('new').mkdir()": "calls os.mkdir",
     "open('/dev/urandom', 'rb').read(1)": "not a regular file",
     "open('../site-packages/space/table').read()": "space/table, which is installed",
     "os.listdir('../site-packages')": "which is installed",
@@ -170,6 +175,21 @@ def test_a_source_that_knows_its_place_is_tied_to_it(python, tmp_path):
     assert all(inputs.unchanged(root) for root, inputs in zip(roots, results, strict=True))
     moved = [inputs.unchanged(r.rename(f"{r}-moved")) for r, inputs in zip(roots, results, strict=True)]
     assert moved == [False] * len(LOCATED) + [True]
+
+
+def test_few_functions_are_replaced(tmp_path):
+    owners = os, os.path, type(os.environ), os.stat_result, os.DirEntry
+    before = [dict(vars(owner)) for owner in owners]
+
+    def replaced():
+        pairs = zip(owners, before, strict=True)
+        return {
+            name for owner, old in pairs for name, value in vars(owner).items() if old.get(name) is not value
+        }
+
+    with mock.patch("sys.addaudithook"), Tracker(tmp_path).watching():
+        assert "stat" in replaced() and len(replaced()) < 16
+    assert not replaced()
 
 
 def test_a_source_does_not_stand_for_the_module_that_it_is_named_after(tmp_path):

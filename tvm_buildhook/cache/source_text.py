@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 # All that these can learn of the world is either watched, or behind one of the names below.
@@ -16,6 +17,10 @@ _UNWATCHABLE_NAMES = frozenset(
     """random datetime64 platform executable stdin environb getenvb st_mode __import__ eval exec modules
     meta_schedule load_module load_static_library load_param_dict_from_file from_device exist compute_version
     llvm_get_system_cpu llvm_get_system_triple num_threads get_global_func""".split()  # noqa: SIM905
+)
+_WATCHABLE_IN_OS = frozenset(
+    """PathLike curdir devnull environ extsep fsdecode fsencode fspath getcwd getenv linesep listdir lstat
+    name pardir path pathsep readlink sep stat walk""".split()  # noqa: SIM905
 )
 _LOCATION_NAMES = frozenset(["__file__", "__path__", "__spec__"])
 # With these a source changes how kernels compile, which the kernels themselves do not show.
@@ -46,6 +51,18 @@ def _assigns_into_tvm(tree: ast.AST) -> bool:
     return not imported.isdisjoint(assigned)
 
 
+def _uses_of_os(tree: ast.AST) -> Iterator[str]:
+    """Give each name that it takes from `os`, and "*" where it may take any."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module == "os":
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.alias) and node.name == "os" and node.asname:
+            yield "*"
+        for child in ast.iter_child_nodes(node):
+            if getattr(child, "attr" if isinstance(child, ast.Attribute) else "id", None) == "os":
+                yield node.attr if isinstance(node, ast.Attribute) else "*"
+
+
 def scan(tree: ast.AST, root: str, more_hooks: frozenset[str] = frozenset()) -> Findings:
     imports: list[str] = []
     names: set[str] = set()
@@ -65,7 +82,9 @@ def scan(tree: ast.AST, root: str, more_hooks: frozenset[str] = frozenset()) -> 
             strings.add(node.value)
     return Findings(
         imports,
-        sorted(names & _UNWATCHABLE_NAMES),
+        sorted(
+            [*(names & _UNWATCHABLE_NAMES), *(f"os.{x}" for x in set(_uses_of_os(tree)) - _WATCHABLE_IN_OS)]
+        ),
         has_hooks=bool((names | strings) & (_HOOK_NAMES | more_hooks)) or _assigns_into_tvm(tree),
         knows_location=bool(names & _LOCATION_NAMES) or any(root in string for string in strings),
     )

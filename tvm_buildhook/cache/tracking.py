@@ -192,7 +192,7 @@ class Tracker:
 
     # What the spies report.
 
-    def _asking_source(self) -> str | None:
+    def asking_source(self) -> str | None:
         """Name the user's file for which the current call is made, unless it is only Python's machinery."""
         frame = inspect.currentframe()
         while frame and frame.f_globals.get("__name__") not in _MACHINERY:
@@ -211,7 +211,7 @@ class Tracker:
             path = os.path.abspath(os.fsdecode(name))  # noqa: PTH100
         if self.is_installed(path):
             self.on_unwatchable(f"looks at {path}, which is installed")
-        elif kind != "link" or self._asking_source():
+        elif kind != "link" or self.asking_source():
             self.note_path(kind, os.fsdecode(name))
 
     def on_program(self, event: str) -> None:
@@ -220,7 +220,7 @@ class Tracker:
 
     def on_write(self, name: str) -> None:
         with self.paused():
-            if (path := Path(name).absolute()) not in self._written and self._asking_source():
+            if (path := Path(name).absolute()) not in self._written and self.asking_source():
                 self._written[path] = observe("content", str(path), self.root)
 
     def on_variable(self, name: str) -> None:
@@ -231,9 +231,9 @@ class Tracker:
                 self._pin_location()
 
     def on_location(self) -> None:
-        if self._asking_source():
+        if self.asking_source():
             self._pin_location()
 
     def on_unwatchable(self, action: str) -> None:
-        if file := self._asking_source():
+        if self._active and (file := self.asking_source()):
             self.untrack(f"{file} {action}")
