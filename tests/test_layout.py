@@ -9,9 +9,9 @@ from support import REPOSITORY, run
 
 PACKAGE = REPOSITORY / "tvm_buildhook"
 # Each may import only those before it.
-LAYERS = """util cache objfile blob libm tir tvm_patches schedule link backends compilers config plan emit
-sources planning models codegen emulator worker package inspection pipeline commands testing frontends build
-__main__""".split()  # noqa: SIM905
+LAYERS = """util cache objfile blob libm tir tvm_patches schedule gradients link backends compilers config
+plan emit sources planning models codegen emulator worker package inspection pipeline commands testing
+frontends build __main__""".split()  # noqa: SIM905
 FILES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")

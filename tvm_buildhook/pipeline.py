@@ -152,7 +152,7 @@ def with_files(request: Request, settings: Settings) -> Request:
         name: file for name, file in module.models.items() if not settings.only or name in settings.only
     }
     # A kernel that ships takes its backward kernel along.
-    gradients = [module.backward[name] for name in settings.only if name in module.backward]
+    gradients = [backward for name, backward in module.backward_kernels.items() if name in settings.only]
     return dataclasses.replace(
         request,
         module=dataclasses.replace(module, models=models),

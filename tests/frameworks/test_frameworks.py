@@ -16,8 +16,8 @@ MODELS = {
 }
 KEYS = {
     "models": {name: f"{name}.onnx" for name in MODELS},
-    "leading_axes": {"rms_norm": "rows", "rms_norm_backward": "rows"},
-    "backward": {name: f"{name}_backward" for name in ("rms_norm", "pair", "row_sums")},
+    "leading_axes": {"rms_norm": "rows"},
+    "backward": {"rms_norm": True, "pair": "pair_backward", "row_sums": "row_sums_backward"},
 }
 
 

@@ -56,10 +56,10 @@ def _survey(root, _):
 
 def _operators(root, options):
     keys = {
-        "leading_axes": {"rms_norm": "rows", "rms_norm_backward": "rows"},
-        "backward": {"rms_norm": "rms_norm_backward"},
+        "leading_axes": {"rms_norm": "rows"},
+        "backward": {"rms_norm": True},
     }
-    only = {"only": "rms_norm,rms_norm_backward,diff,append,add_residual"}
+    only = {"only": "rms_norm,diff,append,add_residual"}
     source = TESTS / "frameworks" / "kernels" / "layers.py"
     return _of_one_file(source, "operators", ["cpu", "cuda"], root, options, only, **keys)
 

@@ -11,6 +11,7 @@ from tvm import s_tir, tirx
 from tvm.ir.transform import PassContext
 from tvm.target import Target
 
+from ..schedule.plain_loops import threads
 from ..tir import arithmetic, bfloat16, float8, lanes, lets, meaning, packed_arrays, vector_math
 from ..tir.flattening import flatten_by_steps
 from ..tir.ir import nodes, statements
@@ -35,6 +36,8 @@ class Corrections:
     is_unscheduled: bool
 
     def _before_pipeline(self, has_bfloat16: bool) -> Passes:
+        if not self.is_unscheduled:
+            yield threads.test_work
         yield packed_arrays.hide_dtypes
         yield bfloat16.pass_scalars_as_float32
         if not self.is_unscheduled:

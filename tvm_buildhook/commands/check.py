@@ -15,8 +15,10 @@ from ..util.errors import BuildError, unknown
 from ..util.progress import count
 from . import replay, sizes
 from .arguments import Arguments, by_name, obstacle, sizes_of, written_names
+from .calls import Call
+from .gradients import Comparison, Probe
 from .own import FILE, Check, blaming
-from .project import CPU, Overload, Project, Subject
+from .project import CPU, Overload, Project, Subject, file_of, target_of
 from .references import MISTAKE, SECONDS, Reference, References, own_reference
 from .replay import Case, Difference
 from .samples import Sample, Sampler
@@ -97,7 +99,11 @@ def check_project(project: Project, options: Options, saver: Saver | None = None
             find = references.of_model if entry.is_model else references.of_kernel
             function = checks[entry.name].reference
             reference = own_reference(signature, function) if function else find(entry, signature)
-            yield from _Trial(project, overload, options, checks[entry.name], reference).verdicts(saver)
+            trial = _Trial(project, overload, options, checks[entry.name], reference)
+            yield from trial.verdicts(saver)
+            if backward := subject.config.backward_kernels.get(entry.name):
+                for verdict in trial.gradient_verdicts(backward):
+                    yield replace(verdict, label=f"the gradient of {verdict.label}")
 
 
 class _Trial:
@@ -112,6 +118,7 @@ class _Trial:
         self._tolerance = Tolerance(overload.variants, check, self._reference.coarsest)
         self._places = project.places(overload)
         self._loosened: dict[int, Case] = {}
+        self._usable: list[Sample] = []
 
     def _run(self, arguments: Arguments, device: str, *, is_checked: bool = False) -> Arguments:
         call = self._project.call(self._overload, arguments, device, is_checked=is_checked)
@@ -171,6 +178,7 @@ class _Trial:
         if all(s.has(np.isnan) and not s.has(lambda x: ~np.isnan(x)) for s in full):
             yield self._verdict("", "not checked", f"its results are all NaN: give it `inputs` in {FILE}")
             return
+        self._usable = [sample for sample in full if not sample.is_empty]
         limits = self._tolerance.limits([(sample.arguments, sample.expected) for sample in taken])
         cases = [Case(s.label, s.arguments, s.expected, own) for s, own in zip(taken, limits, strict=True)]
         for device, variant in self._places.items():
@@ -180,6 +188,56 @@ class _Trial:
         variants = [variant for variant in self._overload.variants if not self._why_unjudged(variant)]
         if saver and variants:
             saver.add(self._overload, variants, [self._loosen(case) for case in cases])
+
+    def gradient_verdicts(self, name: str) -> Iterator[Verdict]:
+        """Compare its backward kernel with finite differences, on the smallest cases that `verdicts` found.
+
+        One with a reference of its own is held to that alone, as a straight-through estimator must be.
+        """
+        overload, forward = self._overload, self._overload.entry.name
+        if self._options.checks.get(name, Check()).reference or not self._usable:
+            return
+        built = overload.subject.built
+        if forward not in built.contents.backward:
+            built = self._project.build([replace(built.request, only=(forward, name))])[0]
+        entry = next((entry for entry in built.contents.entries if entry.name == name), None)
+        samples = sorted(self._usable, key=lambda sample: (1 in sample.values.values(), sample.size))[:2]
+        for device in (device for device in self._places if entry and target_of(device) in entry.targets):
+            assert entry is not None
+            names, probes = tuple(p.name for p in entry.parameters), list[tuple[Probe, Sample]]()
+            for sample in samples:
+                calls = (Call(file_of(built), each, sample.arguments, device) for each in (forward, name))
+                comparison = Comparison(
+                    *calls,
+                    written_names(overload.signature),
+                    names,
+                    built.contents.backward[forward],
+                    self._options.seed,
+                )
+                try:
+                    probes += [(probe, sample) for probe in self._project.sandbox.call(comparison.probes)]
+                except CallFailed as failure:
+                    if failure.kind == "TypeError" or replay.is_lacking(
+                        str(failure)
+                    ):  # it lacks such an overload
+                        yield self._verdict(device, "not checked", failure.brief)
+                    else:
+                        yield self._failure(device, sample, f"for {sample.label}: {failure}")
+                    break
+            else:
+                yield self._judge_gradient(device, name, probes)
+
+    def _judge_gradient(self, device: str, name: str, probes: Sequence[tuple[Probe, Sample]]) -> Verdict:
+        text = f"{count(len(probes), 'element')} of {name} against finite differences"
+        if wrong := [(probe, sample) for probe, sample in probes if probe.is_wrong]:
+            probe, sample = wrong[0]
+            found = f"{probe.element} is {probe.found:.6g}, and should be about {probe.slope:.3g}"
+            return self._failure(
+                device, sample, f"wrong in {len(wrong)} of {text}", f"For {sample.label}: {found}"
+            )
+        if not any(probe.is_sharp for probe, _ in probes):
+            return self._verdict(device, "not checked", f"finite differences are too rough to judge {name}")
+        return self._verdict(device, "ok", text)
 
     def _why_unjudged(self, variant: Variant) -> str:
         is_itself = variant.target == CPU and variant.as_written in self._reference.digests

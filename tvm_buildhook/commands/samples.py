@@ -38,9 +38,13 @@ class Sample:
         return 0 in self.values.values()
 
     @property
+    def size(self) -> int:
+        return sum(getattr(value, "size", 1) for value in self.arguments.values())
+
+    @property
     def is_tiny(self) -> bool:
         """Then a call that takes minutes will never end."""
-        return sum(getattr(value, "size", 1) for value in self.arguments.values()) < 1 << 16
+        return self.size < 1 << 16
 
     @property
     def is_fault(self) -> bool:

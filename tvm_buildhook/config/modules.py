@@ -70,10 +70,20 @@ class ModuleConfig:
     read_only: Mapping[str, tuple[str, ...]] = option(
         {}, "For each kernel, the parameters that it only reads, though it passes their addresses on."
     )
-    backward: Mapping[str, str] = option(
-        {}, "For each kernel, the kernel that gives its gradients to PyTorch and JAX."
+    backward: Mapping[str, str | bool] = option(
+        {}, "For each kernel, the kernel that gives its gradients to PyTorch and JAX, or true to derive it."
     )
     backends: tuple[Backend, ...] = ()  # one for each target, with its options, in the table's order
+
+    @property
+    def backward_kernels(self) -> dict[str, str]:
+        """Give the name of each kernel's backward kernel."""
+        pairs = self.backward.items()
+        return {
+            kernel: name if isinstance(name, str) else f"{kernel}_vjp"
+            for kernel, name in pairs
+            if name is not False
+        }
 
     def find_c_files(self, root: Path) -> CFiles:
         return CFiles.find(root, self.c_sources, self.include_dirs, self.name)

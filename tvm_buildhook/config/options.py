@@ -1,8 +1,8 @@
 """Reads a table of options into a dataclass, whose fields and their types say what the table may hold.
 
 A field that users set has `metadata={"help": ...}`, and perhaps a "key" and "choices". Its type is `str`,
-`int`, `bool`, `tuple[str, ...]` for a list, `Mapping[str, ...]` for a table with keys of the user's own, or
-another such dataclass, for which a lone string stands for the first field.
+`int`, `bool`, a union of those, `tuple[str, ...]` for a list, `Mapping[str, ...]` for a table with keys of
+the user's own, or another such dataclass, for which a lone string stands for the first field.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import os
 import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import UnionType
 from typing import Any
 
 from ..util.errors import BuildError, unknown
@@ -46,6 +47,10 @@ class Option:
         return typing.get_origin(self.type) or self.type
 
     @property
+    def _kinds(self) -> tuple[Any, ...]:
+        return typing.get_args(self.type) if isinstance(self.type, UnionType) else (self.shape,)
+
+    @property
     def item(self) -> Option:
         """Describe what a list or a table holds."""
         return dataclasses.replace(self, type=typing.get_args(self.type)[self.shape is Mapping])
@@ -63,8 +68,8 @@ class Option:
             return tuple(dict.fromkeys(self.item.read(key, item) for item in value))
         if self.shape is Mapping and isinstance(value, Mapping):
             return {str(name): self.item.read(f"{key}.{name}", item) for name, item in value.items()}
-        if not isinstance(value, self.shape) or isinstance(value, bool) != (self.shape is bool):
-            raise BuildError(f"{key}: must be {_NOUNS[self.shape]}, not {value!r}")
+        if not isinstance(value, self._kinds) or (isinstance(value, bool) and bool not in self._kinds):
+            raise BuildError(f"{key}: must be {', or '.join(_NOUNS[x] for x in self._kinds)}, not {value!r}")
         if self.choices and value not in self.choices:
             raise BuildError(f"{key}: {unknown(key.removesuffix('s'), value, self.choices)}")
         return value
@@ -97,7 +102,8 @@ class Option:
             return {"type": "array", "items": self.item.schema()}
         if self.shape is Mapping:
             return {"type": "object", "additionalProperties": self.item.schema()}
-        schema = {"type": {str: "string", int: "integer", bool: "boolean"}[self.shape]}
+        names = [{str: "string", int: "integer", bool: "boolean"}[kind] for kind in self._kinds]
+        schema = {"type": names if len(names) > 1 else names[0]}
         return {**schema, "enum": list(self.choices)} if self.choices else schema
 
 

@@ -1,7 +1,7 @@
 """Stores each weight that a contraction reads in the order in which a CPU's tiles take it.
 
-That is panels of 16 columns, a term after a term. Every CPU level's vectors divide a panel, so one copy
-serves them all. Whatever else reads the weight, such as the lookup in a tied embedding, reads that copy too.
+That is panels of columns, a term after a term, and one copy serves every CPU level. Whatever else reads the
+weight, such as the lookup in a tied embedding, reads that copy too.
 """
 
 from __future__ import annotations
@@ -12,12 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import ir
 
+from ..schedule.contractions import PANEL
 from ..tir.ir import Expr, Load, loads, rewrite, uses
 from . import extents
 from .record import Event, Graph
 from .tensors import Array, Formula, Loops, View, Weight
-
-_PANEL = 16
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,13 @@ class _Layout:
     column: int | None  # the axis that is cut into panels. The place within one comes last.
 
     def shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        sizes = (-(-shape[axis] // _PANEL) if axis == self.column else shape[axis] for axis in self.order)
-        return (*sizes, *[_PANEL] * (self.column is not None))
+        sizes = (-(-shape[axis] // PANEL) if axis == self.column else shape[axis] for axis in self.order)
+        return (*sizes, *[PANEL] * (self.column is not None))
 
     def index(self, index: Sequence[Expr]) -> list[Expr]:
-        parts = [index[axis] // _PANEL if axis == self.column else index[axis] for axis in self.order]
+        parts = [index[axis] // PANEL if axis == self.column else index[axis] for axis in self.order]
         return [
-            *map(extents.simplified, parts if self.column is None else [*parts, index[self.column] % _PANEL])
+            *map(extents.simplified, parts if self.column is None else [*parts, index[self.column] % PANEL])
         ]
 
     def array(self, array: Array) -> Array:
@@ -42,7 +41,7 @@ class _Layout:
         panels = np.moveaxis(packed, self.order.index(self.column), 0)
         source = array.transpose([*(axis for axis in self.order if axis != self.column), self.column])
         for at, panel in enumerate(panels):
-            part = source[..., at * _PANEL : (at + 1) * _PANEL]
+            part = source[..., at * PANEL : (at + 1) * PANEL]
             panel[..., : part.shape[-1]] = part
         return packed
 
@@ -57,8 +56,8 @@ def _layout(formula: Formula, load: Load, shape: Sequence[int]) -> _Layout | Non
         return max((at for at, step in enumerate(steps) if uses(load.indices[axis], step)), default=-1)
 
     order = tuple(sorted(range(len(shape)), key=lambda axis: (last_step(axis), axis in columns)))
-    starts_a_panel = extents.simplified(load.indices[columns[0]] % _PANEL - var % _PANEL) == 0
-    is_wide = extents.is_known(formula.shape[-1]) and formula.shape[-1] >= _PANEL // 2
+    starts_a_panel = extents.simplified(load.indices[columns[0]] % PANEL - var % PANEL) == 0
+    is_wide = extents.is_known(formula.shape[-1]) and formula.shape[-1] >= PANEL // 2
     return _Layout(order, columns[0] if starts_a_panel and is_wide else None)
 
 

@@ -54,7 +54,7 @@ def _bind_all(forward: Entry, backward: Entry) -> Backward:
 def bind_backward_kernels(request: Request, entries: Sequence[Entry]) -> dict[str, Backward]:
     """Give the module's backward kernels, by the names of their forward ones."""
     module, by_name, bound = request.module, {entry.name: entry for entry in entries}, {}
-    for forward, backward in module.backward.items():
+    for forward, backward in module.backward_kernels.items():
         where = f"{module.name}: backward.{forward}"
         if missing := [name for name in (forward, backward) if name not in by_name]:
             if request.is_whole:

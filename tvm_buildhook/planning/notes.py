@@ -33,8 +33,11 @@ def _findings(survey: Survey, entries: Sequence[Entry]) -> Iterator[tuple[str, s
             for candidate in candidates:
                 if candidate.types not in served:
                     yield entry.name, f"not built for {backend.name}", _reason(candidate)
+                elif candidate.why_serial:
+                    yield entry.name, "stays on one thread", candidate.why_serial
                 elif (
                     candidate.style is Style.FOR_CPU
+                    and candidate.why_serial is None
                     and candidate.suits(backend)
                     and candidate.module.schedule == "auto"
                     and not _has_schedule(candidate)

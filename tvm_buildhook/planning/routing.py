@@ -19,7 +19,7 @@ from ..schedule import STRICT_MATH
 from ..sources.definitions import Definition
 from ..sources.places import Place, place_of
 from ..tir import meaning
-from ..tir.styles import Style, style_of
+from ..tir.styles import PLAIN_LOOPS, Style, style_of
 from ..util.errors import BuildError
 from . import overlap
 from .accesses import Accesses, find_accesses, find_llvm_files
@@ -34,6 +34,7 @@ class Candidate:
     module: ModuleConfig
     keeps_loops: bool = False  # it is compiled as written, whatever the module says
     is_trusted: bool = False  # it gets no bounds checks, and keeps every parallel loop
+    why_serial: str | None = None  # of plain loops on a CPU. It is empty if they have threads, or need none.
 
     @property
     def name(self) -> str:
@@ -111,7 +112,8 @@ class Candidate:
         func, key = self.definition.func, "read-only"
         try:
             read_only = self.module.read_only.get(self.name, ())
-            inits_always_run = self.needs_schedule and self.style is Style.UNSCHEDULED
+            is_formulas = self.style is Style.UNSCHEDULED or func.attrs.get(PLAIN_LOOPS) == "formulas"
+            inits_always_run = self.needs_schedule and is_formulas
             signature = signature_of(func, self.accesses, names, read_only, inits_always_run)
             if self.definition.foreign:
                 signature = self.definition.foreign.with_outputs(signature)

@@ -26,6 +26,8 @@ from ..tvm_patches.comparisons import Comparisons
 from ..util.errors import Failures
 from ..util.files import relative_name
 from ..util.inputs import Inputs
+from .gradients import add_derived
+from .plain_loops import scheduled_form
 from .routing import Candidate, no_target_error
 
 
@@ -84,7 +86,8 @@ def _run_source(
         suited = {
             candidate.name
             for level, candidate in candidates
-            if any(map(candidate.suits, [level.backend] if is_by_target else request.module.backends))
+            for backend in ([level.backend] if is_by_target else request.module.backends)
+            if candidate.suits(backend) or scheduled_form(candidate, backend.is_gpu).suits(backend)
         }
         for _, candidate in candidates:
             if candidate.name not in suited and request.wants(candidate.name):
@@ -124,7 +127,9 @@ def _files_of_kernels(request: Request, kernels: dict[Level, list[Candidate]]) -
     return list(files)
 
 
-def _survey_foreign(request: Request, guest: Guest, levels: list[Level], tracker: Tracker) -> Survey:
+def _survey_foreign(
+    request: Request, guest: Guest, levels: list[Level], tracker: Tracker, failures: Failures
+) -> Survey:
     report, by_place = guest.report, {(level.backend.name, level.name): level for level in levels}
     kernels: dict[Level, list[Candidate]] = {level: [] for level in levels}
     for offer in report.offers:
@@ -133,6 +138,7 @@ def _survey_foreign(request: Request, guest: Guest, levels: list[Level], tracker
         func = foreign.outline(outline.parameters, outline.digest).with_attr(outline.attributes)
         definition = Definition(offer.name, func, {}, outline.doc, Foreign(guest, offer, is_optional))
         kernels[level].append(Candidate(offer.source, definition, request.module))
+    add_derived(request, kernels, failures)
     data = [Data(*pair) for pair in guest.arrays()]
     tracker.note_files(_files_of_kernels(request, kernels))
     ours = tracker.inputs()
@@ -145,7 +151,9 @@ def survey_module(request: Request, announce: Callable[[str], None], failures: F
     tvm_patches.install()
     tracker, levels = Tracker(request.root), _levels(request)
     if request.environment and request.sources:
-        return _survey_foreign(request, start_guest(request, request.environment, announce), levels, tracker)
+        return _survey_foreign(
+            request, start_guest(request, request.environment, announce), levels, tracker, failures
+        )
     sources, comparisons, data = Sources(tracker), Comparisons(tracker, failures), list[Data]()
     kernels: dict[Level, list[Candidate]] = {level: [] for level in levels}
     models: dict[Level, list[tuple[str, RelaxModel]]] = {level: [] for level in levels}
@@ -165,6 +173,10 @@ def survey_module(request: Request, announce: Callable[[str], None], failures: F
     _check_defaults(kernels, failures)
     comparisons.refuse_guesses({each.definition.func for offer in kernels.values() for each in offer})
     announce(f"reading the kernels of {request.module.name}")
+    if request.purpose != "reference":
+        for level, offer in kernels.items():
+            offer[:] = [scheduled_form(candidate, level.backend.is_gpu) for candidate in offer]
+    add_derived(request, kernels, failures)
     tracker.note_files(_files_of_kernels(request, kernels))
     database = _load_database(request, tracker)
     hooks = tracker.has_hooks, tracker.installed_hooks

@@ -44,7 +44,7 @@ def merge(given: Sequence[Step], temporaries: Sequence[Buffer], merged: Merger) 
             users.get(buffer, set()).add(at)
     for at in reversed(range(len(given))):
         producer = steps[at]
-        if not isinstance(producer, Stage) or producer.buffer not in users or not _fills(producer):
+        if not isinstance(producer, Stage) or producer.buffer not in users or not fills(producer):
             continue
         first, *places = sorted(users[producer.buffer])
         passed = [steps[later] for later in range(at + 1, max(places, default=at) + 1) if later in steps]
@@ -64,7 +64,7 @@ def _largest_gather(stage: Stage) -> int:
     return max((len(nodes(i)) for load in stage.inputs for i in load.indices if loads(i)), default=0)
 
 
-def _fills(stage: Stage) -> bool:
+def fills(stage: Stage) -> bool:
     """Say whether it gives every element of its buffer a value, and needs no older one."""
     subscripts = zip(stage.output.indices, stage.buffer.shape, strict=True)
     is_partial = stage.is_shifted or any(constant(i) is not None and constant(n) != 1 for i, n in subscripts)

@@ -34,9 +34,7 @@ def normalize(func: tirx.PrimFunc) -> tirx.PrimFunc:
     if not isinstance(root, s_tir.SBlockRealize) or root.block.iter_vars:
         return func
     unchanged = [param for param in func.params if tirx.is_buffer_var(param) and _is_only_loaded(param, root)]
-    body = rewrite(
-        root.block.body, tirx.SeqStmt, lambda scope: _inline_names(_name_scalars(scope), unchanged)
-    )
+    body = rewrite(root.block.body, tirx.SeqStmt, lambda scope: _inline_names(name_scalars(scope), unchanged))
     statements: list[Stmt] = []
     buffers = list(root.block.alloc_buffers)
     for stmt in parts_of(body):
@@ -67,7 +65,7 @@ def _is_only_loaded(buffer: Buffer, root: Any) -> bool:
     return not among(buffer, others)
 
 
-def _name_scalars(scope: tirx.SeqStmt) -> list[Stmt]:
+def name_scalars(scope: tirx.SeqStmt) -> list[Stmt]:
     """TVMScript makes `row = to[i]` a local buffer of one element. If that never changes, a name will do."""
     done, rest = [], list(scope.seq)
     while rest:

@@ -182,8 +182,8 @@ def combine(reducer: tirx.CommReducer, left: Sequence[Expr], right: Sequence[Exp
     return list(substitute(list(reducer.result), values))
 
 
-def store(element: Load, value: Expr) -> Stmt:
-    return tirx.BufferStore(element.source, value, list(element.indices))
+def store(element: Load, value: Expr, span: Any = None) -> Stmt:
+    return tirx.BufferStore(element.source, value, list(element.indices), span=span)
 
 
 def parts_of(stmt: Stmt) -> list[Stmt]:

@@ -22,6 +22,8 @@ class Style(enum.Enum):
     FOR_CPU = "has its own loops and no thread bindings"
 
 
+PLAIN_LOOPS = "tvm_buildhook.plain_loops"
+"""The attribute of a kernel that was written as plain loops. It says if those have become "formulas"."""
 _LOOP_KINDS = {
     tirx.ForKind.PARALLEL: "a parallel",
     tirx.ForKind.VECTORIZED: "a vectorized",
@@ -109,6 +111,8 @@ def _findings(kernel: tirx.PrimFunc, *callees: tirx.PrimFunc) -> Iterator[tuple[
         yield Style.FOR_GPU, "it has thread bindings"
     if kernel.attrs.get("tirx.is_scheduled"):
         yield Style.FOR_CPU, "it has the attribute tirx.is_scheduled"
+    if PLAIN_LOOPS in kernel.attrs:
+        yield Style.NEARLY_UNSCHEDULED, "it is written as plain loops"
     externs = [
         loop
         for block in statements(bodies, s_tir.SBlock)

@@ -44,5 +44,5 @@ def why_no_gradient(entry: Entry, backward: Backward | None, result: int, argume
     elif entry.description["backward"]:
         reason = "its backward kernel serves only a call that leaves out every result, or overwrites them all"
     else:
-        reason = f"it has no backward kernel (name one with backward.{entry.name} in the module's table)"
+        reason = f"it has no backward kernel (set backward.{entry.name} = true in the module's table)"
     return f"{entry.name}(): '{entry.names[result]}' has no gradient for '{entry.names[argument]}': {reason}"

@@ -210,7 +210,7 @@ def test_no_gradient_is_silently_wrong():
         (ops.square(x), "backward.square"),
         (ops.pair(plain, x).scaled, "grad_y"),
         (ops.pair(x, plain).both, "grad_both"),
-        (first, "backward.rms_norm_backward"),
+        (first, "backward.rms_norm_vjp"),
     ]:
         with pytest.raises(RuntimeError, match=words):
             (result + x).sum().backward()

@@ -31,18 +31,6 @@ def make_rms_norm(dtype):
     return te.create_prim_func([x, w, eps, te.compute(x.shape, lambda i, j: x[i, j] * r[i] * w[j], "out")])
 
 
-def make_rms_norm_backward(dtype):
-    (x, w, eps, r), g = norm_inputs(dtype), tensor("grad_out", rows, n, dtype=dtype)
-    dot = total(n, lambda i, k: g[i, k] * w[k] * x[i, k], rows, name="dot")
-    grad_x = te.compute(
-        x.shape,
-        lambda i, j: r[i] * (g[i, j] * w[j] - x[i, j] * r[i] * r[i] * dot[i] / n.astype(dtype)),
-        "grad_x",
-    )
-    grad_w = total(rows, lambda j, k: g[k, j] * x[k, j] * r[k], n, name="grad_w")
-    return te.create_prim_func([g, x, w, eps, grad_x, grad_w])
-
-
 def make_square(*shape):
     x = tensor("x", *shape)
     return of(x, x.shape, lambda *i: x(*i) * x(*i))
@@ -50,7 +38,6 @@ def make_square(*shape):
 
 x, y, grid = tensor("x", n), tensor("y", n), tensor("x", rows, n)
 rms_norm = [make_rms_norm(dtype) for dtype in ("float32", "float64")]
-rms_norm_backward = [make_rms_norm_backward(dtype) for dtype in ("float32", "float64")]
 square = [make_square(n), make_square(4), make_square(rows, n)]
 diff = of(x, (n - 1,), lambda i: x[i + 1] - x[i])
 head = of(x, (tirx.min(n, tirx.const(3, "int64")),), lambda i: x[i])
@@ -99,5 +86,5 @@ def arange(count: T.int64, out_: T.handle):
         out[i] = T.Cast("int32", i)
 
 
-__all__ = ["convert", "diff", "head", "pair", "pair_backward", "rms_norm", "rms_norm_backward", "square"]
+__all__ = ["convert", "diff", "head", "pair", "pair_backward", "rms_norm", "square"]
 __all__ += ["add_residual", "append", "arange", "repeat", "row_sums", "row_sums_backward"]

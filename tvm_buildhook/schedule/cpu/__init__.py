@@ -21,11 +21,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tvm import s_tir, tirx
+from tvm import tirx
 
 from ...tir.data import data_variables
 from ...tir.ir import Buffer, Stmt, among, seq
 from .. import STRICT_MATH, Scheduler, stages
+from ..block_form import as_root
 from ..stages import Rows, Stage, Verbatim
 from . import argmax, blocks, contractions, dots, fusion, matmul, nests, padding, scales, zero_points
 from .loops import Writer
@@ -47,8 +48,7 @@ def schedule(func: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
     writer = Writer(machine, data_variables(func))
     steps = blocks.group(program.steps, program.temporaries, machine)
     body = _write_all(writer, steps, program.temporaries, program.shared)
-    root = s_tir.SBlock([], [], [], "root", body, alloc_buffers=list(program.others))
-    return func.with_body(s_tir.SBlockRealize([], True, root)).with_attr("tirx.is_scheduled", True)
+    return func.with_body(as_root(body, program.others)).with_attr("tirx.is_scheduled", True)
 
 
 def dots_of(func: tirx.PrimFunc, machine: Machine) -> list[Dot | None]:

@@ -15,9 +15,10 @@ from dataclasses import replace
 from tvm import tirx
 
 from ...tir.ir import Expr, constant, dtype, nodes, rewrite, substitute, uses
+from ..contractions import moves_with
 from ..stages import Axis, Stage
 from . import dots
-from .contractions import Contraction, moves_with, size
+from .contractions import Contraction, size
 from .loops import Writer
 from .machine import Machine
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from tvm import tirx
 
 from ...tir.ir import Expr, constant, dtype, substitute
+from ..contractions import moves_with
 from ..stages import Axis, Stage
 from . import contractions
 from .machine import Machine
@@ -22,7 +23,7 @@ _SHIFTS = {("int8", "uint8"): 128, ("uint8", "int8"): -128}
 
 def _byte_and_offset(factor: Expr, stage: Stage) -> tuple[Expr, Expr] | None:
     offset = tirx.const(0, "int32")
-    if isinstance(factor, tirx.Add | tirx.Sub) and not contractions.moves_with(stage.reduced, factor.b):
+    if isinstance(factor, tirx.Add | tirx.Sub) and not moves_with(stage.reduced, factor.b):
         factor, offset = factor.a, factor.b if isinstance(factor, tirx.Add) else 0 - factor.b
     is_byte = isinstance(factor, tirx.Cast) and dtype(factor.value) in ("int8", "uint8")
     return (factor, offset) if is_byte and dtype(factor) == "int32" else None

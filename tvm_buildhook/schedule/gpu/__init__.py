@@ -26,9 +26,10 @@ from ...tir.ir import Buffer, Stmt, constant, dtype, nodes, parts_of, seq, state
 from ...tir.styles import packed_callee
 from ...util.errors import BuildError
 from .. import Scheduler, inlining, stages
+from ..block_form import as_root
 from ..stages import Verbatim
 from . import dlight, fusion, host, nests, rows
-from .threads import as_root, idle, only_if
+from .threads import idle, only_if
 
 
 def schedulers(target: Target) -> list[Scheduler]:

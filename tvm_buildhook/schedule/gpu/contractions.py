@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 from tvm import ir, tirx
 
 from ...tir.ir import Expr, Load, among, constant, dtype, itemsize, loads, nodes, operator, same, uses
-from ..stages import Axis, Stage
+from ..contractions import Contraction, moves_with, readings
+from ..stages import Stage
 from .reductions import reduction_of
 
 # With fewer terms, dlight's matrix-vector rule leaves most of its threads idle.
 _MIN_GEMV_TERMS = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Matmul:
-    """A reduction whose term reads memory only in `left`, the same along a row, and `right`."""
-
-    batch: tuple[Axis, ...]
-    rows: tuple[Axis, ...]
-    columns: tuple[Axis, ...]
-    left: Expr
-    right: Expr
 
 
 def is_contraction(stage: Stage) -> bool:
@@ -34,45 +24,36 @@ def _is_plain(stage: Stage) -> bool:
     return reduction_of(stage).reducer is not None and not stage.partner and not is_empty
 
 
-def as_matmul(stage: Stage) -> Matmul | None:
-    if not _is_plain(stage):
-        return None
-    operands = _operands(reduction_of(stage).terms[0], stage)
-    if operands is None or len(operands) != 2 or any(dtype(operand) == "bool" for operand in operands):
-        return None
-    left, right = operands
-    if not all(uses(operand, axis.var) for operand in operands for axis in stage.reduced):
-        return None
+def as_matmul(stage: Stage) -> Contraction | None:
+    """Give the reading whose term reads memory only in its two sides, with the first as `left`."""
+    for found in (
+        x for axis in reversed(stage.axes) for x in readings(stage, axis, _parts) if _is_plain(stage)
+    ):
+        left, right = map(_narrowest, (found.left, found.right))
+        is_shared = found.rows and all(moves_with([axis], left) for axis in found.rows)
+        is_shared = is_shared and not loads(list(found.others or ()))
+        if is_shared and all(
+            dtype(x) != "bool" and moves_with([k], x) for x in (left, right) for k in stage.reduced
+        ):
+            if same(next(x for x in nodes(stage.value) if same(x, left) or same(x, right)), left):
+                return replace(found, left=left, right=right)
+            return replace(found, left=right, right=left, rows=found.columns, columns=found.rows)
+    return None
 
-    def axes(in_left: bool, in_right: bool) -> tuple[Axis, ...]:
-        return tuple(a for a in stage.axes if (uses(left, a.var), uses(right, a.var)) == (in_left, in_right))
 
-    matmul = Matmul(axes(True, True), axes(True, False), axes(False, True), left, right)
-    return matmul if matmul.rows and matmul.columns and not axes(False, False) else None
-
-
-def _operands(expr: Expr, stage: Stage) -> list[Expr] | None:
-    """Give the largest parts of a term that read memory and lack an axis, so that a tile can share them."""
-    if not loads(expr):
+def _parts(node: Expr) -> list[Expr]:
+    """A tile is loaded whole, so no operand may be one that a condition keeps in bounds."""
+    if isinstance(node, (ir.TensorLoad, tirx.Select, tirx.And, tirx.Or)) or operator(node) == "if_then_else":
         return []
-    if not all(uses(expr, axis.var) for axis in stage.axes):
-        # Tiles are kept in the narrower type, which is also the one that tensor cores take.
-        while isinstance(expr, tirx.Cast) and 0 < _width(expr.value) < _width(expr):
-            expr = expr.value
-        return [expr]
-    # A tile is loaded whole, so no operand may be one that a condition keeps in bounds.
-    if isinstance(expr, (ir.TensorLoad, tirx.Select, tirx.And, tirx.Or)) or operator(expr) == "if_then_else":
-        return None
-    children = (
-        expr.args if isinstance(expr, ir.Call) else [getattr(expr, f, None) for f in ("a", "b", "value")]
-    )
-    found: list[Expr] = []
-    for child in children:
-        operands = [] if child is None else _operands(child, stage)
-        if operands is None:
-            return None
-        found += [operand for operand in operands if not any(same(operand, other) for other in found)]
-    return found
+    parts = node.args if isinstance(node, ir.Call) else [getattr(node, f, None) for f in ("a", "b", "value")]
+    return [part for part in parts if isinstance(part, ir.Expr)]
+
+
+def _narrowest(operand: Expr) -> Expr:
+    """Tiles are kept in the narrower type, which is also the one that tensor cores take."""
+    while isinstance(operand, tirx.Cast) and 0 < _width(operand.value) < _width(operand):
+        operand = operand.value
+    return operand
 
 
 def _width(expr: Expr) -> int:

@@ -34,11 +34,14 @@ from ...tir.ir import (
     uses,
     widen,
 )
-from ..stages import Axis
-from .contractions import Matmul, as_matmul, gemv_reads, is_gemv
+from .. import block_form
+from ..block_form import as_root
+from ..contractions import Contraction
+from ..stages import Axis, Stage
+from .contractions import as_matmul, gemv_reads, is_gemv
 from .fusion import Group
 from .reductions import reduction_of
-from .threads import as_root, count, place
+from .threads import count, place
 
 _MOST_TERMS = 1 << 15
 
@@ -69,7 +72,7 @@ def is_too_long(group: Group, index: str) -> Expr:
     return tirx.all(terms > _MOST_TERMS, terms > count(stage.axes, index))
 
 
-def _matmul(group: Group, matmul: Matmul, index: str, target: Target) -> Stmt:
+def _matmul(group: Group, matmul: Contraction, index: str, target: Target) -> Stmt:
     stage = group.stages[0]
     (term,), reducer = reduction_of(stage).terms, reduction_of(stage).reducer
     parts = matmul.batch, matmul.rows, matmul.columns, stage.reduced
@@ -100,7 +103,7 @@ def _matmul(group: Group, matmul: Matmul, index: str, target: Target) -> Stmt:
     (update,) = combine(reducer, [total], [term])
     if not same(update, total + left.astype(dtype(term)) * right.astype(dtype(term))):
         update = tirx.if_then_else(k.var < k.extent, update, total)  # a padded term would count
-    body = _nest([b, i, j], [k], [left, right], total, update, reducer.identity_element[0])
+    body = block_form.write(Stage((b, i, j), (k,), total, update, reducer.identity_element[0]), [left, right])
     body = _apply(gpu.Matmul(), target, [left, right, total], body, [])
     body = _replace(
         body,
@@ -128,8 +131,10 @@ def _gemv(group: Group, index: str, target: Target) -> Stmt:
     }
     term, *reads = substitute([term, *gemv_reads(stage)], copies)
     body = seq(
-        _nest([row], stage.reduced, reads, partial, partial + term, reducer.identity_element[0]),
-        _nest([row], [], [partial], total, partial, None),
+        block_form.write(
+            Stage((row,), stage.reduced, partial, partial + term, reducer.identity_element[0]), reads
+        ),
+        block_form.write(Stage((row,), (), total, partial, None)),
     )
     # The rule puts the vector in shared memory if it fits, but counts too little for the partial sums.
     room = int(target.attrs.get("max_shared_memory_per_block", 16384)) - 4096
@@ -158,42 +163,6 @@ def _finish(group: Group, point: Mapping[Expr, Expr], total: Expr) -> Stmt:
 def _stand_in(name: str, element: str, axes: Sequence[Axis]) -> Load:
     buffer = tirx.decl_buffer([axis.extent for axis in axes], element, name)
     return tirx.BufferLoad(buffer, [axis.var for axis in axes])
-
-
-def _region(element: Load) -> Any:
-    ranges = [ir.Range.from_min_extent(i, tirx.IntImm(dtype(i), 1)) for i in element.indices]
-    return tirx.BufferRegion(element.source, ranges)
-
-
-def _nest(
-    axes: Sequence[Axis],
-    reduced: Sequence[Axis],
-    reads: Sequence[Load],
-    output: Load,
-    value: Expr,
-    init: Expr | None,
-) -> Stmt:
-    """Write a stage in block form."""
-    every = [*axes, *reduced]
-    zero = tirx.IntImm(dtype(every[0].var), 0)
-    iters = [
-        tirx.IterVar(
-            ir.Range.from_min_extent(zero, axis.extent),
-            axis.var,
-            tirx.IterVar.CommReduce if axis in reduced else tirx.IterVar.DataPar,
-        )
-        for axis in every
-    ]
-    start = None if init is None else store(output, init)
-    block = s_tir.SBlock(
-        iters, list(map(_region, reads)), [_region(output)], output.source.name, store(output, value), start
-    )
-    counters = [tirx.Var(axis.var.name, dtype(zero)) for axis in every]
-    block = substitute(block, {axis.var: tirx.Var(f"v{axis.var.name}", dtype(zero)) for axis in every})
-    body = s_tir.SBlockRealize(counters, True, block)
-    for counter, axis in zip(reversed(counters), reversed(every), strict=True):
-        body = tirx.For(counter, zero, axis.extent, tirx.ForKind.SERIAL, body)
-    return body
 
 
 def _apply(

@@ -10,7 +10,8 @@ from ...tir.ir import Expr, Stmt, changed_block, constant, nodes, parts_of, rewr
 from ...tir.meaning.opaque import opaque
 from ...tir.styles import starts_threads, touched_outside_threads
 from .. import Scheduler
-from .threads import allocated_in, as_root
+from ..block_form import as_root
+from .threads import allocated_in
 
 
 def _has_threads(stmt: Stmt) -> bool:

@@ -30,13 +30,6 @@ from ..stages import Axis
 BLOCK = 256
 
 
-def as_root(body: Stmt, temporaries: Sequence[Buffer] = ()) -> Stmt:
-    """Wrap `body` in a root block, which makes it a function's body."""
-    return s_tir.SBlockRealize(
-        [], True, s_tir.SBlock([], [], [], "root", body, alloc_buffers=list(temporaries))
-    )
-
-
 def axis_of(loop: Stmt, index: str) -> Axis:
     """An extent such as `n - 1` may be negative, and two of those would make a positive count."""
     extent = widen(loop.extent, index)
