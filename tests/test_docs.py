@@ -18,7 +18,10 @@ TUTORIAL = "docs/tutorial.md"
 
 
 def test_examples(tmp_path, install):
-    files, project = files_of("docs/kernels.md", "docs/module.md", "docs/vulkan.md"), Project(tmp_path)
+    files, project = (
+        files_of(*(f"docs/{page}.md" for page in ("kernels", "numba", "module", "vulkan"))),
+        Project(tmp_path),
+    )
     project.write(
         {"src/mykernels/__init__.py": "", "setup.py": files_of("docs/packaging.md")["setup.py"], **files}
     )

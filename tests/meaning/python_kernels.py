@@ -227,6 +227,68 @@ script("masking", _masking, np.int32([1103, 44, 1099]), octets)
 CASES["doubling"] = _doubling, [doubles, 1.0], np.array([2.0, -12, 8])
 
 
+# Python's statements and functions. Each kernel is also run as the Python that it is.
+def _kept(function):
+    _kept.functions.append(function)
+    return function
+
+
+_kept.functions, _kept.dispatch_token = [], "tirx"  # the parser asks the innermost decorator for its dialect
+
+
+@T.prim_func(s_tir=True)
+@_kept
+def _functions(x: T.Buffer((8,), "float64"), y: T.Buffer((8, 12), "float64")):
+    for i in range(len(x)):
+        y[i, 0] = abs(x[i]) ** 1.5 + x[i] ** 3 + 2 ** x[i] + i**2
+        y[i, 1] = min(x[i], 0.5, x[0]) + max((x[i], 1))
+        y[i, 2], y[i, 3] = x[i] % 1.5, x[i] % x[7 - i]
+        y[i, 4], y[i, 5] = x[i] // -0.7, 3 // x[i]
+        y[i, 6] = int(x[i]) + 10 * round(x[i]) + 100 * math.floor(x[i]) + float(i) / 3
+        y[i, 7] = math.atan2(x[i], 2) + np.tanh(x[i]) + math.log(abs(x[i]), 3) + math.sqrt(2)
+        y[i, 8] = np.maximum(np.ceil(x[i]), -2) + math.isnan(x[i])
+
+
+@T.prim_func(s_tir=True)
+@_kept
+def _statements(x: T.Buffer((8,), "int64"), y: T.Buffer((8,), "int64")):
+    for i in range(7, -1, -1):
+        if x[i] > 3:
+            step = x[i] * 2**33
+        elif x[i] > 0:
+            step = 1
+        else:
+            step = -x[i]
+        y[i] = step + y[min(i + 1, 7)]
+    for i in range(6, 0, -2):
+        y[i], y[i - 1] = y[i - 1], y[i] + i
+    for i in reversed(range(1, 8, 3)):
+        y[0] = y[0] * 2 + i
+    for k in range(8):
+        for i in range(x[k], 2, x[7 - k] * 2 - 1):
+            y[k] += i
+
+
+for func, x, y in [
+    (_functions, np.array([2.5, -2.5, 0.75, -3.0, 4.5, -0.1, 7.0, 1.5]), np.zeros((8, 12))),
+    (_statements, np.array([9, -4, 2, 0, -1, 7, 1, -3]), np.zeros(8, "int64")),
+]:
+    (function := _kept.functions.pop(0))(x, y)
+    script(function.__name__[1:], func, y, x)
+
+
+@T.prim_func(s_tir=True)
+def _local_in_a_block(x: T.Buffer((3,), "float64"), y: T.Buffer((3,), "float64")):
+    for i in range(3):
+        with T.sblock("y"):
+            at = T.axis.spatial(3, i)
+            twice = x[at] * 2
+            y[at] = twice * twice
+
+
+script("local_in_a_block", _local_in_a_block, 4 * doubles**2, doubles)
+
+
 # Python's branches
 def _first_is_zero(x, i):
     is_first = (

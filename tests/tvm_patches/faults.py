@@ -80,6 +80,24 @@ def script_locals_narrow_what_is_stored():
     return "float32" in total.script()
 
 
+def script_calls_refuse_pythons_functions():
+    def parse():
+        @T.prim_func(s_tir=True)
+        def size(x: T.Buffer((1,), "float32")):
+            x[0] = abs(x[0]) ** 2
+
+    return fails(parse)
+
+
+def script_statements_skip_a_range_that_counts_down():
+    @T.prim_func(s_tir=True)
+    def fill(x: T.Buffer((4,), "float32")):
+        for i in range(3, -1, -1):
+            x[i] = 0.0
+
+    return fill.body.extent.value < 0
+
+
 def defaults_are_dropped():
     @T.prim_func(s_tir=True)
     def fill(x: T.Buffer((1,), "float32"), k: T.float32 = 123.0):

@@ -9,7 +9,17 @@ from __future__ import annotations
 import functools
 import sys
 
-from . import callbacks, constructors, defaults, promotion, scoping, script_locals, te_graphs
+from . import (
+    callbacks,
+    constructors,
+    defaults,
+    promotion,
+    scoping,
+    script_calls,
+    script_locals,
+    script_statements,
+    te_graphs,
+)
 
 
 @functools.cache
@@ -18,7 +28,8 @@ def install() -> None:
 
     `comparisons` applies only while sources run, and `dlight` only to builds with tensor cores.
     """
-    for patch in (callbacks, constructors, te_graphs, promotion, script_locals, defaults, scoping):
+    script = script_calls, script_statements, script_locals, defaults, scoping
+    for patch in (callbacks, constructors, te_graphs, promotion, *script):
         patch.install()
     # Our passes take Python frames for each level of an expression, and a source may unroll a long sum.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))

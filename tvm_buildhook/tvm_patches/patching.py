@@ -21,7 +21,7 @@ _OPERATORS = (
     *(_TVM / name for name in ("te/tensor.py", "te/operation.py")),
     *(_TVM / name for name in ("topi/broadcast.py", "topi/_te_tensor_overload.py")),
     *(_HERE / f"{name}.py" for name in ("patching", "promotion", "weak", "script_locals")),
-    *(_HERE / f"{name}.py" for name in ("comparisons", "branches")),
+    *(_HERE / f"{name}.py" for name in ("comparisons", "branches", "script_calls", "script_statements")),
 )
 
 

@@ -45,7 +45,7 @@ def _binding(frames: list[Any], name: str) -> Binding:
     return next((frame for frame in reversed(frames) if name in frame.vars), None), name
 
 
-def _names(node: ast.AST) -> Iterator[tuple[str, bool]]:
+def uses_of_names(node: ast.AST) -> Iterator[tuple[str, bool]]:
     """Give each use of a name, in the order in which they run, and whether it reads."""
     if isinstance(node, ast.Name):
         yield node.id, isinstance(node.ctx, ast.Load)
@@ -55,12 +55,12 @@ def _names(node: ast.AST) -> Iterator[tuple[str, bool]]:
     targets = [*getattr(node, "targets", [getattr(node, "target", None)])]
     first = [getattr(node, key, None) for key in ("value", "iter")] if any(targets) else []
     for part in sorted(parts, key=lambda part: part not in first):
-        yield from _names(part)
+        yield from uses_of_names(part)
 
 
 def _refuse_outdated(parser: Any, node: Any, parts: list[Any]) -> None:
     seen = set()
-    for name, reads in (use for part in parts if part for use in _names(doc.from_doc(part))):
+    for name, reads in (use for part in parts if part for use in uses_of_names(doc.from_doc(part))):
         if name not in seen and reads and _binding(parser.var_table.frames, name) in _outdated:
             parser.report_error(
                 node,
@@ -85,7 +85,7 @@ def _statement(visit: Callable[..., None], parser: Any, node: Any) -> None:
     table = parser.var_table
     if not isinstance(node, _COMPOUND):
         if _outdated and isinstance(node, doc.Assign):
-            stored = (name for name, reads in _names(doc.from_doc(node)) if not reads)
+            stored = (name for name, reads in uses_of_names(doc.from_doc(node)) if not reads)
             _outdated.difference_update(_binding(table.frames, name) for name in stored)
         return visit(parser, node)
     _open.append(statement := _Open(node, table, len(table.frames)))

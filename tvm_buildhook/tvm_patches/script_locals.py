@@ -124,11 +124,12 @@ class _Pass:
     def declare(self, place: object, name: str, value: Value) -> Expr:
         self._counts[place] += 1
         local = self._locals.setdefault((place, self._counts[place]), _Local())
-        local.note(value)
-        load = builder.local_scalar(local.dtype)
+        if value is not None:
+            local.note(value)
+        load = builder.local_scalar(local.dtype or "float32")
         load = getattr(load, "scalar", load)
         tirx_parser.IRBuilder.name(name, load.source)
-        declared = self.declared[load.source] = _Declared(local, load, local.dtype, local.weakness)
+        declared = self.declared[load.source] = _Declared(local, load, element(load), local.weakness)
 
         def in_64_bits() -> Expr:
             local.meets_64_bits = declared.is_relied_on = True
@@ -142,7 +143,8 @@ class _Pass:
             constants = sorted(local.constants) if local.is_constant and local.dtype not in FLOATS else ()
             data_bits = max([local.data_bits, *map(bits_of, local.typed)])
             weak.mark(load, Weak(in_64_bits, data_bits, constants, on_use))
-        builder.buffer_store(load.source, value, [0])
+        if value is not None:
+            builder.buffer_store(load.source, value, [0])
         return load
 
 
@@ -157,6 +159,12 @@ def install() -> None:
     for kind, wrapper in (("Assign", _assign), ("FunctionDef", _function), ("For", _loop)):
         visit = dispatch.get("tirx", kind)
         dispatch.register("tirx", kind)(lambda *xs, visit=visit, wrapper=wrapper: wrapper(visit, *xs))
+
+
+def declare_unset(parser: Any, node: Any, name: str) -> None:
+    """Start a local that has no value yet."""
+    place = parser.diag.source.source_name, node.lineno, node.col_offset, name
+    parser.var_table.add(name, _passes[-1].declare(place, name, None))
 
 
 def _parse(parse: Function, *arguments: Any, **options: Any) -> Any:

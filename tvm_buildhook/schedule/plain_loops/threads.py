@@ -74,8 +74,8 @@ def mark(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, str]:
         if below(loop.extent, 2) or constant(_is_large(loop)) == 0:
             return loop
         about = f"its loop over '{loop.loop_var.name}'"
-        if jumps_in(loop.body) or statements(loop, tirx.AssertStmt) or loop.step is not None:
-            reasons.append(f"{about} has a step, an assertion, a `break` or a `continue`")
+        if jumps_in(loop.body) or statements(loop, tirx.AssertStmt):
+            reasons.append(f"{about} has an assertion, a `break` or a `continue`")
         elif (buffer := independence.shared_buffer(loop)) is not None:
             writer = next(
                 x for x in independence.accesses(loop) if x.verb != "reads" and x.buffer.same_as(buffer)
