@@ -41,6 +41,15 @@ def _own_settings(shared_folder):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _unoptimized_where_caches_are_new(request):
+    """These tests compile the runtime again and again, and are not about its code."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name in ("cache", "machines"):
+            patch.setenv("CFLAGS", "-O0")
+        yield
+
+
 @pytest.fixture(scope="session")
 def cuda():
     """Loads the emulator here unless there is a GPU, and gives the variables that a child needs for it."""

@@ -1,6 +1,8 @@
 """Builds tiny projects into real wheels, and runs them where TVM is absent."""
 
+import atexit
 import ctypes
+import functools
 import inspect
 import json
 import os
@@ -14,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+WARM_PYTHON = Path(__file__).with_name("warm_python.py")
 FRAMEWORKS = "pytest jax jax-tvm-ffi onnx onnxscript onnxruntime transformers expecttest"
 SOURCE_COMPILERS = {b"__kernel void": "devices/opencl_source.py", b"@compute": "webgpu/wgsl.py"}
 
@@ -53,8 +56,36 @@ def run(*command, check=True, env=None, timeout=600, **options):
     return result
 
 
+def _start_variables():
+    return {
+        key: value for key, value in os.environ.items() if key.startswith(("PYTHON", "LD_", "LC_", "LANG"))
+    }
+
+
+@functools.cache
+def _warm_server():
+    """Give its address, and the variables that it started with. It ends with this process."""
+    folder = tempfile.TemporaryDirectory()
+    command = [sys.executable, WARM_PYTHON, address := f"{folder.name}/socket"]
+    env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}  # as a worker's
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
+    atexit.register(lambda: (server.communicate(), folder.cleanup()))
+    assert server.stdout.readline() == b"ready\n"
+    return address, _start_variables()
+
+
+def _warm(code, options):
+    """Give the start of a command that runs the tool's code warm, unless the test sets up its own process."""
+    if options.keys() - {"check", "cwd", "timeout"} or "PYTEST_CURRENT_TEST" not in os.environ:
+        return None
+    address, variables = _warm_server()
+    return [sys.executable, "-IS", WARM_PYTHON, address, code] if variables == _start_variables() else None
+
+
 def cli(*arguments, **options):
-    return run(sys.executable, "-m", "tvm_buildhook", *arguments, **options)
+    code = "import runpy; runpy.run_module('tvm_buildhook', run_name='__main__')"
+    start = arguments[0] != "emulate" and _warm(code, options) if arguments else None
+    return run(*start or [sys.executable, "-m", "tvm_buildhook"], *arguments, **options)
 
 
 def has_nvidia_gpu():
@@ -138,7 +169,7 @@ class Project:
         """Call the backend in a process of its own, as a front end does. The result is the last line."""
         arguments = [os.path.relpath(output or ".", self.root)] * (output is not None) + [settings or {}]
         code = f"import tvm_buildhook.build as backend; print(); print(backend.{name}(*{arguments!a}))"
-        return run(sys.executable, "-c", code, cwd=self.root, **options)
+        return run(*_warm(code, options) or [sys.executable, "-c", code], cwd=self.root, **options)
 
     def _make(self, hook, settings, options):
         self.last = self.hook(hook, self.root / "dist", settings, **options)

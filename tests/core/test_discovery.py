@@ -105,9 +105,9 @@ def results(expected):
 EXPECTED = {  # on the CPU, and on OpenCL
     "public": (1, 1),
     "alias": (2, 2),
-    "Lone": (3, None),
-    "first": (4, None),
-    "second": (5, None),
+    "Lone": (3, 3),
+    "first": (4, 4),
+    "second": (5, 5),
     "merged": (6, 9),
     "beaten": (10, 7),
     "_listed": (8, 8),
@@ -147,7 +147,11 @@ FAULTS = {
         ['"k"', "twice", "kernels/a.py", "kernels/b.py"],
     ),
     "stranded": ({"a": "k, g = fill(1), threaded(2)"}, ["cpu"], ["kernels/a.py", '"g"', "add a GPU target"]),
-    "idle target": ({"a": "k = plain(1)"}, ["cpu", "opencl"], ['"opencl" gets no kernel']),
+    "idle target": (
+        {"a": "k = plain(1).with_attr('tirx.is_scheduled', True)"},
+        ["cpu", "opencl"],
+        ['"opencl" gets no kernel'],
+    ),
     "nothing": ({"a": ""}, ["cpu"], ["no public PrimFunc"]),
     "relax": (
         {
