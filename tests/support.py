@@ -88,6 +88,11 @@ def cli(*arguments, **options):
     return run(*start or [sys.executable, "-m", "tvm_buildhook"], *arguments, **options)
 
 
+def has_long_tests(request):
+    """A fixture may then build for targets that only those use."""
+    return any(item.get_closest_marker("long") for item in request.session.items)
+
+
 def has_nvidia_gpu():
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

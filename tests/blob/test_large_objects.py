@@ -44,6 +44,7 @@ int main(void) { return 0; }
 """
 
 
+@pytest.mark.long
 def test_blobs_that_pass_2_gib_only_together_link_and_run(scratch):
     size = 700 << 20
     for name in "abc":

@@ -74,6 +74,7 @@ def test_the_cache_and_the_sdist(tmp_path, python, install):
         assert {"demo-1.0/kernels/ops.py", "demo-1.0/numbers_of.py"} <= set(archive.getnames())
 
 
+@pytest.mark.long
 def test_the_same_bytes_from_another_place_and_for_another_platform(tmp_path, python):
     link = tmp_path / "elsewhere"
     link.symlink_to(python.parent.parent)

@@ -91,6 +91,7 @@ def test_other_releases_of_pytorch(site, release, files, tmp_path):
     shutil.rmtree(tmp_path / "venv")
 
 
+@pytest.mark.long
 def test_the_training_example(site, tmp_path):
     example = shutil.copytree(REPOSITORY / "example_project" / "pytorch", tmp_path / "example")
     site.install(Project(example).wheel())

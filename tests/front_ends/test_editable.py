@@ -81,6 +81,7 @@ def test_a_source_that_cannot_be_watched_is_not_stale_either(project, tmp_path, 
     assert "demo.ops is out of date (data/value has changed)" in site.run(call, check=False).stderr
 
 
+@pytest.mark.long
 def test_an_install_by_an_earlier_release_is_brought_up_to_date(project, tmp_path, own_dist):
     python = make_venv(tmp_path / "venv", next(own_dist.glob("*.whl")), "pip")
     run(python, "-m", "pip", "install", "--no-build-isolation", "--no-index", "-e", project.root)

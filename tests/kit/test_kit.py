@@ -15,6 +15,7 @@ from support import cli
 NEED_HARDWARE = {"cupy", "tilelang-speed", "compiled-speed"}
 
 
+@pytest.mark.long
 def test_each_part_runs(frameworks_python, shared_folder, tmp_path):
     kit, python = tmp_path / "kit", f"3.{sys.version_info.minor}"
     pack(kit, shared_folder / "wheels", Options(torch_python=frameworks_python), [python])

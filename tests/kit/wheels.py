@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from support import ADD, PYPROJECT, REPOSITORY, Project, Site, module_table, run, write_files
+from support import ADD, PYPROJECT, REPOSITORY, Project, Site, has_long_tests, module_table, run, write_files
 
 TESTS, BENCHMARKS, PACKED = REPOSITORY / "tests", REPOSITORY / "benchmarks", REPOSITORY / "wheels"
 GPUS = ["cuda", "opencl", "vulkan"]
@@ -22,6 +22,7 @@ GPUS = ["cuda", "opencl", "vulkan"]
 @dataclass(frozen=True)
 class Options:
     is_small: bool = True  # for CI: one arch, and only a few of the models and of the benchmarks' kernels
+    is_brief: bool = False  # for a run without the long tests: TVM's libraries on one kind of GPU
     torch_python: Path | None = None  # exports models
 
     def keys(self, *targets):
@@ -109,15 +110,18 @@ def _layers(root, options):
     return _of_one_file(BENCHMARKS / "library.py", "layer_kernels", ["cuda", "vulkan"], root, options, only)
 
 
+def _library(root, options):
+    targets = ["cpu", *(["vulkan"] if options.is_brief else GPUS)]
+    return _of_one_file(TESTS / "libraries/kernels/library.py", "library", targets, root, options)
+
+
 RECIPES = {
     "survey": _survey,
     "gpukernels": functools.partial(_as_it_is, TESTS / "gpu" / "project"),
     "devicekernels": functools.partial(_with_more_archs, TESTS / "devices" / "project"),
     "compilerkernels": functools.partial(_with_more_archs, TESTS / "devices" / "compiler"),
     "vulkankernels": functools.partial(_as_it_is, TESTS / "vulkan" / "project"),
-    "library": functools.partial(
-        _of_one_file, TESTS / "libraries/kernels/library.py", "library", ["cpu", *GPUS]
-    ),
+    "library": _library,
     "warps": functools.partial(_of_one_file, TESTS / "libraries/kernels/warps.py", "warps", GPUS),
     "faulty": functools.partial(_of_one_file, TESTS / "bounds/kernels/faulty.py", "demo", ["cpu", *GPUS]),
     "tile_kernels": functools.partial(_as_it_is, REPOSITORY / "example_project" / "tilelang"),
@@ -142,9 +146,10 @@ def built(name, store, options=Options()):
 
 def site_of(name, request):
     """Unpack a wheel, for the `Site`'s processes."""
-    folder = (
-        PACKED / name if PACKED.exists() else built(name, request.getfixturevalue("shared_folder") / "wheels")
-    )
+    folder = PACKED / name
+    if not PACKED.exists():
+        store = request.getfixturevalue("shared_folder") / "wheels"
+        folder = built(name, store, Options(is_brief=not has_long_tests(request)))
     site = Site(Path(sys.executable), request.getfixturevalue("tmp_path_factory").mktemp(name))
     return site.install(*folder.glob("*.whl"))
 

@@ -5,11 +5,19 @@ import json
 import numpy as np
 import pytest
 from devices.harness import CUDA, numbers, softmax
+from kit.wheels import PACKED
 from support import cli
 
 WHEEL = "library"
 KV, Q, D, PAGE, THETA, SCALE = 2, 4, 64, 16, 1e4, 0.125
-everywhere = pytest.mark.parametrize("device", ["cpu", "vulkan", "opencl", CUDA])
+LONG = [] if PACKED.exists() else [pytest.mark.long]  # a kit has them built already
+GPUS = ["vulkan", pytest.param("opencl", marks=LONG), pytest.param("cuda", marks=[*CUDA.marks, *LONG])]
+everywhere = pytest.mark.parametrize("device", ["cpu", *GPUS])
+
+
+@pytest.fixture(params=GPUS)
+def device(request):
+    return request.param
 
 
 def halves(*shape):
@@ -110,14 +118,12 @@ class Batch:
                 close(actual[rows], expected)
 
 
-def test_all_of_them_build_for_every_gpu(site):
+def test_all_of_them_build_for_every_gpu(site, device):
     kernels = json.loads(cli("inspect", site.library("library"), "--json").stdout)
     kernels = kernels["libraries"][0]["kernels"]
     assert len(kernels) == 32
     for kernel in kernels:
-        assert {"cuda", "opencl", "vulkan"} <= {variant["target"] for variant in kernel["variants"]}, kernel[
-            "name"
-        ]
+        assert device in {variant["target"] for variant in kernel["variants"]}, kernel["name"]
 
 
 @everywhere

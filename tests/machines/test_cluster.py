@@ -121,6 +121,7 @@ class Calls:
 """
 
 
+@pytest.mark.long
 def test_the_bytes_of_every_target_and_kind_of_kernel(tmp_path, cluster):
     from tvm import IRModule, s_tir, te
     from tvm.s_tir.meta_schedule import database as tuning
@@ -261,6 +262,7 @@ def test_a_worker_that_dies_has_its_units_redone(tmp_path, cluster, right):
     cluster.workers[name] = cluster.add_worker(name, env=cluster.env)
 
 
+@pytest.mark.long
 def test_workers_that_are_refused_and_workers_that_come_late(tmp_path, only_dask, right):
     write_files(tmp_path, {"old/llvmlite-0.1.dist-info/METADATA": "Name: llvmlite\nVersion: 0.1\n"})
     write_files(tmp_path, {"traps/sitecustomize.py": TRAPS})

@@ -40,10 +40,11 @@ def _build(folder, is_by_author, **keys):
     return project.wheel(), project.last.stderr
 
 
-WAYS = ["cpu", "as written", "cuda", "opencl", "vulkan", "cpu by author", "vulkan by author"]
+WAYS = ["cpu", "as written", "cuda", "vulkan", "cpu by author", "vulkan by author"]
+LONG_WAYS = [pytest.param(way, marks=pytest.mark.long) for way in ("opencl", "cuda by author")]
 
 
-@pytest.fixture(scope="module", params=[*WAYS, pytest.param("cuda by author", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=[*WAYS, *LONG_WAYS])
 def results(request, tmp_path_factory):
     target, schedule = (
         ("cpu", "none") if request.param == "as written" else (request.param.split()[0], "auto")

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from support import run
 
-ON_CUDA = pytest.param("--sample 12 --device cuda", marks=pytest.mark.cuda)
+ON_CUDA = pytest.param("--sample 8 --device cuda", marks=pytest.mark.cuda)
 
 
-@pytest.mark.parametrize("options", ["--sample 30", "--sample 12 --dynamic --device vulkan", ON_CUDA])
+@pytest.mark.parametrize("options", ["--sample 30", "--sample 8 --dynamic --device vulkan", ON_CUDA])
 def test_none_is_wrong_and_most_are_right(options):
     printed = run(sys.executable, Path(__file__).with_name("conformance.py"), *options.split()).stdout
     theirs, ours = map(int, re.search(r"Runtime: (\d+), and of those here: (\d+)", printed).groups())

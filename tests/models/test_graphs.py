@@ -8,14 +8,21 @@ import onnxruntime
 import pytest
 from devices.harness import CUDA
 from models.graphs import GRAPHS, ONE_LEVEL, project_with
-from support import cli, raises
+from support import cli, has_long_tests, raises
 
-DEVICES = ["cpu", "opencl", "vulkan", CUDA]
+LONG = pytest.mark.long
+DEVICES = [
+    "cpu",
+    "vulkan",
+    pytest.param("opencl", marks=LONG),
+    pytest.param("cuda", marks=[*CUDA.marks, LONG]),
+]
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, install):
-    keys = {"targets": ["cpu", "cuda", "opencl", "vulkan"], "cpu": ONE_LEVEL, "cuda": {"archs": ["sm_80"]}}
+def site(request, tmp_path_factory, install):
+    targets = ["cpu", "vulkan", *["cuda", "opencl"] * has_long_tests(request)]
+    keys = {"targets": targets, "cpu": ONE_LEVEL, "cuda": {"archs": ["sm_80"]}}
     site = install(project_with(tmp_path_factory.mktemp("graphs"), GRAPHS, **keys).wheel())
     for name, (model, cases) in GRAPHS.items():
         session = onnxruntime.InferenceSession(model.SerializeToString())
@@ -57,7 +64,7 @@ def test_an_index_out_of_range(site):
 
         for index in (10, -11, 2**62, -(2**63)):
             ids = np.array([1, index, 2])
-            for device in ("cpu", "cuda", "opencl", "vulkan"):
+            for device in ops.runtime.info()["targets"]:
                 with raises(
                     IndexError,
                     f"embedding(): Gather node 'y': the index {index} is outside an axis of size 10",

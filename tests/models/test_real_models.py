@@ -147,6 +147,7 @@ def example(python, tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_the_example(example, tmp_path):
     wheel = Project(example).wheel()
     python = make_venv(tmp_path / "venv", wheel, "onnxruntime")

@@ -159,8 +159,9 @@ def test_refusals_are_listed_at_once(tmp_path):
     assert "add ('b'): its shapes are not known" in message
 
 
-def test_operators_are_right_and_fuse_with_their_neighbours(tmp_path):
+@pytest.mark.parametrize("names", [["dense", "attention", "moves"], pytest.param([], marks=pytest.mark.long)])
+def test_operators_are_right_and_fuse_with_their_neighbours(tmp_path, names):
     Project.make(tmp_path, {"kernels/zoo.py": Path(__file__).with_name("relax_zoo.py").read_text()})
-    assert "7 passed, 0 failed, 0 not checked" in cli("check", tmp_path).stdout
+    assert f"{len(names) or 7} passed, 0 failed, 0 not checked" in cli("check", tmp_path, *names).stdout
     records = json.loads(cli("bench", tmp_path, "dense", "attention", "--size", "n=8", "--json").stdout)
     assert {record["name"]: len(record["steps"]) for record in records} == {"attention": 1, "dense": 4}

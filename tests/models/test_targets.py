@@ -11,7 +11,9 @@ from sanitizers import run_sanitized
 from support import cli
 
 
-@pytest.mark.parametrize("tag", ["manylinux_2_28_aarch64", "win_amd64", "macosx_11_0_arm64"])
+@pytest.mark.parametrize(
+    "tag", ["manylinux_2_28_aarch64", "win_amd64", pytest.param("macosx_11_0_arm64", marks=pytest.mark.long)]
+)
 def test_other_platforms(tmp_path, tag):
     wheel = project_with(tmp_path, ["embedding"], targets=["cpu", "vulkan"]).wheel({"platform": tag})
     assert "weights: 160 B in 1 tensor" in cli("inspect", wheel).stdout
