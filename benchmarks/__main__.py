@@ -19,6 +19,7 @@ SUITES = (
     "calls",
     "operators",
     "unscheduled",
+    "loops",
     "functions",
     "checks",
     "layers",

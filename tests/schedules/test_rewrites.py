@@ -302,3 +302,45 @@ def test_arithmetic_that_may_not_fit_gets_no_narrow_instruction():
     machine = CpuBackend().machine(x86())
     assert cpu.dots_of(kernel(product, [(64, 64)] * 2, "int16"), machine) == [None]
     assert cpu.dots_of(kernel(product, [(64, 64)] * 2, "int8"), machine) == [machine.dots[0]]
+
+
+def _clamped(i, size):
+    return te.min(te.max(i, 0), size - 1)
+
+
+def smear(x):
+    r = te.reduce_axis((0, 5))
+    return te.compute(x.shape, lambda i, j, c: te.sum(x[_clamped(i - 1, n), _clamped(j + 2 - r, m), c], r))
+
+
+def periodic(x):
+    inner = te.compute(
+        x.shape, lambda i, j: x[(i + 1) % n, (j - 3) % m] - x[i, (j + 1) % m] * x[i, j % 4 % m]
+    )
+    return topi.nn.softmax(inner)
+
+
+@pytest.mark.parametrize(("formula", "shape"), [(smear, (n, m, 3)), (periodic, (n, m))])
+def test_clamped_and_wrapped_subscripts_are_left_to_the_borders(formula, shape):
+    func = kernel(formula, [shape])
+    first, *rest = cpu._rewritten(func, CpuBackend().machine(x86())).steps
+    assert sum(step.buffer.same_as(first.buffer) for step in rest) == 2
+    check(func, [{"n": 3, "m": size} for size in (0, 1, 2, 4, 5, 77)] + [{"n": 300, "m": 301}])
+
+
+def test_pixels_inside_the_borders_fill_vectors():
+    assert "vectorized(T.int64(32))" in script(kernel(smear, [(n, m, 3)]))
+
+
+def test_math_that_an_outer_loop_repeats_goes_in_a_table():
+    def turned(x, angles):
+        def element(i, j, c):
+            guarded = te.if_then_else(c > 0, te.exp(angles[i, c - 1]), 0.0)
+            return x[i, j, c] * te.cos(angles[i, c] * te.exp(-c.astype("float32"))) + guarded
+
+        return te.compute(x.shape, element)
+
+    func = kernel(turned, [(n, k, m), (n, m)])
+    steps = cpu._rewritten(func, CpuBackend().machine(x86())).steps
+    assert [len(step.axes) for step in steps] == [1, 2, 2, 3]
+    check(func, [{"n": 5, "k": 3, "m": 37}, {"n": 2, "k": 0, "m": 3}])

@@ -206,14 +206,11 @@ class _Trial:
             assert entry is not None
             names, probes = tuple(p.name for p in entry.parameters), list[tuple[Probe, Sample]]()
             for sample in samples:
-                calls = (Call(file_of(built), each, sample.arguments, device) for each in (forward, name))
-                comparison = Comparison(
-                    *calls,
-                    written_names(overload.signature),
-                    names,
-                    built.contents.backward[forward],
-                    self._options.seed,
+                first, second = (
+                    Call(file_of(built), each, sample.arguments, device) for each in (forward, name)
                 )
+                written, binding = written_names(overload.signature), built.contents.backward[forward]
+                comparison = Comparison(first, second, written, names, binding, self._options.seed)
                 try:
                     probes += [(probe, sample) for probe in self._project.sandbox.call(comparison.probes)]
                 except CallFailed as failure:

@@ -119,9 +119,10 @@ def _with_regions_mended(get: Function, made_by: Any) -> Any:
         return node if is_same else changed_block(node, reads=reads, writes=writes)
 
     def mended(func: Any) -> Any:
-        is_tir = isinstance(func, tirx.PrimFunc)
-        body = rewrite(func.body, s_tir.SBlock, block) if is_tir else None
-        return func.with_body(body, func.span) if is_tir and not body.same_as(func.body) else func
+        if not isinstance(func, tirx.PrimFunc):
+            return func
+        body = rewrite(func.body, s_tir.SBlock, block)
+        return func if body.same_as(func.body) else func.with_body(body, func.span)
 
     made = get(made_by)
     for var, func in list(made.functions.items()) if isinstance(made, tvm.IRModule) else ():

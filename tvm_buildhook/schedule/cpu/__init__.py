@@ -8,6 +8,8 @@ every element of a tile whose extent is dynamic. So the loops are written anew i
     padding      takes a sliding window's test of its bounds out of the sum
     fusion       chooses what to inline, gives reductions their epilogues, and groups what can run by rows
     zero_points  takes them out of products of 8-bit integers
+    invariants   puts in a table the math that an outer loop would repeat
+    borders      leaves clamped and wrapped subscripts to the borders
     blocks       groups the steps of attention
     nests        writes the loops of maps and reductions, which `pieces` cuts where a condition changes
     matmul       writes those of `contractions`, with `panels` of one factor and `dots` for narrow numbers
@@ -28,7 +30,20 @@ from ...tir.ir import Buffer, Stmt, among, seq
 from .. import STRICT_MATH, Scheduler, stages
 from ..block_form import as_root
 from ..stages import Rows, Stage, Verbatim
-from . import argmax, blocks, contractions, dots, fusion, matmul, nests, padding, scales, zero_points
+from . import (
+    argmax,
+    blocks,
+    borders,
+    contractions,
+    dots,
+    fusion,
+    invariants,
+    matmul,
+    nests,
+    padding,
+    scales,
+    zero_points,
+)
 from .loops import Writer
 from .machine import Dot, Machine
 
@@ -77,16 +92,17 @@ def _rewritten(func: tirx.PrimFunc, machine: Machine) -> stages.Program | None:
     program = _split(program, padding.take_out)
     steps = fusion.inline(program.steps, program.temporaries, machine)
     steps = fusion.add_epilogues(steps, program.temporaries, machine)
-    return _split(replace(program, steps=tuple(steps)), lambda stage: zero_points.take_out(stage, machine))
+    program = _split(replace(program, steps=tuple(steps)), lambda stage: zero_points.take_out(stage, machine))
+    return _split(_split(program, invariants.take_out), borders.cut)
 
 
 def _split(program: stages.Program, split: Callable[[Stage], list[Stage]]) -> stages.Program:
-    """Put several stages in the place of each. All but the last fill new temporaries."""
+    """Put several stages in the place of each. What they fill besides its result is a new temporary."""
     steps, temporaries = list[Stage | Verbatim](), list(program.temporaries)
     for step in program.steps:
         parts = split(step) if isinstance(step, Stage) else []
         steps += parts or [step]
-        temporaries += [part.buffer for part in parts[:-1]]
+        temporaries += [part.buffer for part in parts if not part.buffer.same_as(parts[-1].buffer)]
     return replace(program, steps=tuple(steps), temporaries=tuple(temporaries))
 
 

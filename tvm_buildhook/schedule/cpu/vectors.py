@@ -170,15 +170,18 @@ def _join(stage: Stage, outer: Axis, inner: Axis) -> tuple[Stage, Axis] | None:
 
     def join(load: Load) -> Load:
         buffer, indices = load.source, list(load.indices)
-        dims = [[d for d, i in enumerate(indices) if i.same_as(each.var)] for each in (outer, inner)]
+        dims = [[d for d, i in enumerate(indices) if uses(i, each.var)] for each in (outer, inner)]
         if len(dims[0]) != 1 or len(dims[1]) != 1 or len(buffer.strides):
             return load
         first, last = dims[0][0], dims[1][0]
+        slope, *offset = sym.detect_linear_equation(indices[first], [outer.var]) or [None]
+        if constant(slope) != 1 or not indices[last].same_as(inner.var):
+            return load
         span = [widen(extent, index) for extent in list(buffer.shape)[first + 1 : last + 1]]
         if not span or not same(_volume(span), inner.extent) or uses(indices[first + 1 : last], *moving):
             return load
         # The subscript now runs past its dimension, into the rows that follow it in memory.
-        indices[first], indices[last] = tirx.IntImm(index, 0), axis.var
+        indices[first], indices[last] = widen(offset[0], index), axis.var
         return tirx.BufferLoad(buffer, indices)
 
     moving = [each.var for each in (*stage.axes, *stage.reduced)]
