@@ -66,7 +66,9 @@ def _start_variables():
 def _warm_server():
     """Give its address, and the variables that it started with. It ends with this process."""
     folder = tempfile.TemporaryDirectory()
-    command = [sys.executable, WARM_PYTHON, address := f"{folder.name}/socket"]
+    # TVM reads the file of each frame on the stack, which would make an input of this one.
+    start = f"__file__ = {str(WARM_PYTHON)!r}; exec(open(__file__).read())"
+    command = [sys.executable, "-c", start, address := f"{folder.name}/socket"]
     env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}  # as a worker's
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
     atexit.register(lambda: (server.communicate(), folder.cleanup()))

@@ -117,7 +117,7 @@ def test_a_fresh_copy_needs_no_tvm(tmp_path, install, no_tvm):
 UNWATCHED = {
     "imports time": "import time\nvalue = time.time_ns() % 2**30",
     "uses random": "import numpy\nvalue = int(numpy.random.default_rng().integers(2**30))",
-    "calls subprocess": "import os\nvalue = int(os.popen('echo $$').read())",
+    "uses os.popen": "import os\nvalue = int(os.popen('echo $$').read())",
 }
 
 

@@ -111,8 +111,7 @@ def test_help_and_inspect_show_overloads_results_and_docstrings(library, library
 
 
 def test_the_summary_says_which_kernels_miss_a_target(library_project):
-    assert re.search(r"append, .*: not built for vulkan, since it", library_project.last.stderr)
-    assert re.search(r"append.*: given no schedule for cpu, since it", library_project.last.stderr)
+    assert re.search(r"count_bytes: not built for vulkan, since it", library_project.last.stderr)
 
 
 def test_identical_kernels_compile_once(tmp_path, install):

@@ -15,7 +15,7 @@ def formula_product(a_: T.handle, b_: T.handle, out_: T.handle):
             out[i, j] = T.max(total, 0.0)
 
 
-@T.prim_func(s_tir=True)
+@T.prim_func
 def formula_softmax(x_: T.handle, out_: T.handle):
     n, m = T.int64(), T.int64()
     x, out = T.match_buffer(x_, (n, m)), T.match_buffer(out_, (n, m))
@@ -57,7 +57,7 @@ def threads_running_sums(x_: T.handle, out_: T.handle):
             out[i, j] = total
 
 
-@T.prim_func(s_tir=True)
+@T.prim_func
 def threads_halvings(x_: T.handle, out_: T.handle):
     n = T.int64()
     x, out = T.match_buffer(x_, (n,), "uint32"), T.match_buffer(out_, (n,), "int32")

@@ -22,6 +22,8 @@ from ..util.files import replacing, write_text
 AUTHORS_DEFINES = (("_DEFAULT_SOURCE", "1"), ("_USE_MATH_DEFINES", "1"))
 # Its loops are over a few axes or arguments, so these would only make it a sixth larger.
 _RUNTIME_FLAGS = ("-fno-unroll-loops", "-fno-tree-vectorize")
+# Its functions only pass their arguments on, and to optimize them takes 6 ms for each kernel.
+_TABLE_FLAGS = ("-O0",)
 
 
 def compile_runtime(request: Request, toolchain: Toolchain, cache: Cache) -> bytes:
@@ -84,7 +86,7 @@ def link_library(
         )
         runtime_object = folder / f"runtime{suffix}"
         runtime_object.write_bytes(runtime)
-        tables = CSource(layout.tables, folder / f"tables{suffix}", layout.defines)
+        tables = CSource(layout.tables, folder / f"tables{suffix}", layout.defines, flags=_TABLE_FLAGS)
         objects = (runtime_object, *files.objects)
         c_files = contents.request.c_files
         own = [

@@ -28,8 +28,10 @@ def is_plain(candidate: Candidate) -> bool:
 @functools.cache
 def as_formulas(candidate: Candidate) -> Candidate | None:
     func = candidate.definition.func
-    found = formulas.as_formulas(func) if is_plain(candidate) and func.attrs.get("s_tir") else None
-    return None if found is None else _with(candidate, found.with_attr(PLAIN_LOOPS, "formulas"))
+    found = formulas.as_formulas(func) if is_plain(candidate) else None
+    return (
+        None if found is None else _with(candidate, found.with_attr({PLAIN_LOOPS: "formulas", "s_tir": True}))
+    )
 
 
 @functools.cache
@@ -44,10 +46,9 @@ def scheduled_form(candidate: Candidate, is_gpu: bool) -> Candidate:
     if not is_gpu:
         func, why = threads.mark(func)
         return replace(_with(candidate, func), why_serial=why)
-    if not func.attrs.get("s_tir"):
-        return candidate
     body, buffers = plain_loops.inside_root(serial(func))
     block = s_tir.SBlock([], [], [], "loops", body, alloc_buffers=buffers)  # like a stage of te.extern
     return _with(
-        candidate, func.with_body(s_tir.SBlockRealize([], True, block)).with_attr(PLAIN_LOOPS, "loops")
+        candidate,
+        func.with_body(s_tir.SBlockRealize([], True, block)).with_attr({PLAIN_LOOPS: "loops", "s_tir": True}),
     )

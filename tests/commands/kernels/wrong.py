@@ -56,7 +56,7 @@ def running(x: T.Buffer((64,), "float32")):
 
 @T.prim_func(s_tir=True)
 def cpu_only(x: T.Buffer((64,), "float32"), by: T.float32, out: T.Buffer((64,), "float32")):
-    for i in T.parallel(64):
+    for i in T.vectorized(64):
         out[i] = x[i] * by
 
 

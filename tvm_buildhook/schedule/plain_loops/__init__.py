@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from tvm import ir, s_tir, tirx
 
-from ...tir.analysis.writes import Writes, has_effect
+from ...tir.analysis.writes import Writes, buffers_in, has_effect
 from ...tir.ir import PLAIN_DTYPES, dtype, nodes, operator, statements
 
 _STATEMENTS = (
@@ -43,5 +43,6 @@ def are_plain(func: tirx.PrimFunc) -> bool:
         and all(dtype(x.value) in PLAIN_DTYPES for x in statements(body, tirx.BufferStore))
         and all(not has_effect(x) or operator(x).endswith("_loop") for x in nodes(body, ir.Call))
         and not any("extern" in operator(call) or "llvm" in operator(call) for call in nodes(body, ir.Call))
+        and all(x.ty.layout is None or x.ty.layout.is_trivial() for x in buffers_in(body))
         and not Writes(body).exposed
     )
