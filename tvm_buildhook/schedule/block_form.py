@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import ir, s_tir, tirx
 
-from ..tir.ir import Buffer, Expr, Load, Stmt, constant, dtype, loads, same, store, substitute
+from ..tir.ir import Buffer, Expr, Load, Stmt, dtype, loads, same, store, substitute
 from .stages import Stage
 
 
@@ -19,10 +19,10 @@ def as_root(body: Stmt, temporaries: Sequence[Buffer] = ()) -> Stmt:
 
 
 def _region(element: Load) -> Any:
-    """A subscript that is computed counts as its whole axis."""
+    """A subscript that reads memory counts as its whole axis."""
     ranges = [
         ir.Range.from_min_extent(index, tirx.IntImm(dtype(index), 1))
-        if isinstance(index, ir.Var) or constant(index) is not None
+        if not loads(index)
         else ir.Range.from_min_extent(tirx.IntImm(dtype(size), 0), size)
         for index, size in zip(element.indices, element.source.shape, strict=True)
     ]
