@@ -82,6 +82,11 @@ def layouts(x):
     return topi.concatenate([turned, topi.transpose(x)], 1), diagonal, odd
 
 
+def centred(x):
+    k = te.reduce_axis((-1, 2), "k")
+    return te.compute([n, m - 2], lambda i, j: te.sum(x[i, j + 1 + k] * x[i, j + 1], k))
+
+
 def pools(x):
     window = {"kernel": (3, 2), "stride": (2, 2), "dilation": (1, 1), "padding": (1, 0, 1, 0)}
     return [topi.nn.pool2d(x, pool_type=kind, **window) for kind in ("max", "avg")]
@@ -96,6 +101,7 @@ FORMULAS = {
     "stencil": ([(n, m)], stencil),
     "reductions": ([(n, m)], reductions),
     "layouts": ([(n, m)], layouts),
+    "centred": ([(n, m)], centred),
     "pools": ([(1, 2, 7, 6)], pools),
     "filter": ([(m,), (n,)], lambda x, w: over(te.sum, [m - n + 1], [n], lambda i, k: x[i + k] * w[k])),
     "convolution": ([(2, 3, 6, 5), (4, 3, 3, 3)], lambda x, w: topi.nn.conv2d_nchw(x, w, 1, 1, 1)),

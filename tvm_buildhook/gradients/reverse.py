@@ -64,7 +64,7 @@ def _read(func: tirx.PrimFunc) -> tuple[list[Stmt], list[Stage]]:
         elif written := [x for x in nodes(step.stmt, tirx.Var) if tirx.is_buffer_var(x)]:
             written = [x.buffer for x in statements(step.stmt, tirx.BufferStore)] or written
             raise BuildError(
-                f'"{written[-1].name}" is no formula, but comes from a scan, a sort or other loops'
+                f'"{written[-1].name}" is no formula, but a scan, a sort, or a loop whose bounds vary'
             )
         else:
             head.append(step.stmt)

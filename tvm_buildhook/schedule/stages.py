@@ -218,17 +218,19 @@ def _stages(stmt: Stmt, index: str, axes: Sequence[Axis], renamed: dict[Var, Exp
     """The stages of a statement, under loops that became `axes` and whose variables were `renamed`."""
     if isinstance(stmt, s_tir.SBlockRealize):
         return _block(stmt, index, axes, renamed)
-    if not isinstance(stmt, tirx.For) or stmt.kind != tirx.ForKind.SERIAL or constant(stmt.min) != 0:
+    if not isinstance(stmt, tirx.For) or stmt.kind != tirx.ForKind.SERIAL:
         return None
     if stmt.step is not None and constant(stmt.step) != 1:
         return None
-    if not is_pure(stmt.extent) or loads(stmt.extent) or uses(stmt.extent, *renamed):
+    bounds = [stmt.min, stmt.extent]
+    if not is_pure(bounds) or loads(bounds) or uses(bounds, *renamed):
         return None
     var, value = stmt.loop_var, tirx.IntImm(index, 0)
     if constant(stmt.extent) != 1:
         value = tirx.Var(var.name, index)
         axes = [*axes, Axis(value, widen(stmt.extent, index))]
     stages: list[Stage] = []
+    value += widen(stmt.min, index)
     for part in _statements(stmt.body):
         found = _stages(part, index, axes, renamed | {var: value.astype(dtype(var))})
         if not found or not all(_separable(first, second, axes) for first in stages for second in found):
@@ -258,9 +260,8 @@ def _block(realize: Stmt, index: str, axes: Sequence[Axis], renamed: dict[Var, E
     bound = {it.var: substitute(value, renamed) for it, value in bindings}
     # The block's `init` runs where every reduction axis is at the start of its domain.
     reduction = [it for it in block.iter_vars if it.iter_type == tirx.IterVar.CommReduce]
-    starts = [widen(bound[it.var], index) for it in reduction]
-    if any(constant(it.dom.min) != 0 for it in reduction):
-        return None
+    starts = [widen(bound[it.var], index) - widen(it.dom.min, index) for it in reduction]
+    starts = [start if isinstance(start, ir.Var) else sym.Analyzer().simplify(start) for start in starts]
     if not all(constant(start) == 0 or among(start, (axis.var for axis in axes)) for start in starts):
         return None
     bound = {var: value.astype(dtype(var)) for var, value in bound.items()}
