@@ -70,6 +70,25 @@ def threads_halvings(x_: T.handle, out_: T.handle):
 
 
 @T.prim_func(s_tir=True)
+def threads_orbits(x_: T.handle, steps_: T.handle, out_: T.handle):
+    n, m = T.int64(), T.int64()
+    x, steps = T.match_buffer(x_, (n, m), "float64"), T.match_buffer(steps_, (m,), "float64")
+    out = T.match_buffer(out_, (n, m), "float64")
+    for i in range(n):
+        for j in range(1, m):
+            at, turns = x[i, j], 0
+            while turns < 40 and abs(at) < 3:
+                moved = at + steps[j - 1] + j % 2
+                if moved > 1:
+                    at = moved / 2
+                    turns += 2
+                else:
+                    at = moved
+                turns += 1
+            out[i, j] = at + turns
+
+
+@T.prim_func(s_tir=True)
 def threads_swap(a_: T.handle, b_: T.handle):
     n = T.int64()
     a, b = T.match_buffer(a_, (n,)), T.match_buffer(b_, (n,))

@@ -26,7 +26,8 @@ def test_what_gets_threads(tmp_path):
     for name in NAMES:
         (dump,) = project.root.glob(f"dumps/*/{name}.*.host.ll")
         assert ("parallel" in dump.read_text()) != name.startswith("serial_"), name
-        assert ("x float>" in dump.read_text()) or not name.startswith("formula_"), name
+        assert "x float>" in dump.read_text() or not name.startswith("formula_"), name
+        assert "<16 x i32>" in dump.read_text() or name not in ("threads_halvings", "threads_orbits"), name
     summary = " ".join(project.last.stderr.split())
     assert summary.count("stays on one thread") == 3 and summary.count("no schedule") == 1
     assert "external: given no schedule for cpu" in summary

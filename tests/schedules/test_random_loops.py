@@ -20,27 +20,36 @@ RANGES = ["n"] * 5 + ["1, n", "n - 1", "n - 1, -1, -1", "0, n, 2", "3", "n - 9"]
 
 
 def body_of(seed):
-    """Most of it is maps and sums, so that many kernels become stages and many just miss that."""
+    """An even seed keeps closer to maps and sums, so that it becomes stages or just misses that."""
     rng, names = random.Random(seed), (f"v{at}" for at in range(1000))
 
+    is_tidy = seed % 2 == 0
+
     def element(tensor, loops):
+        if is_tidy and tensor != "a" and rng.random() < 0.9:
+            return f"{tensor}[{', '.join([*loops, '0'][:2])}]"
         shifted = [f"({x} + 1) % n" for x in loops] + [f"max({x} - 1, 0)" for x in loops] + ["0"]
         pair = loops[:2] if len(loops) > 1 and rng.random() < 0.6 else rng.choices(loops * 4 + shifted, k=2)
         return f"{tensor}[{', '.join(pair)}]"
 
     def value(loops, variables):
-        leaves = [element(rng.choice("aaaaaabc"), rng.sample(loops, len(loops))) for _ in range(2)]
+        leaves = [
+            element(rng.choice("a" * (30 if is_tidy else 6) + "bc"), rng.sample(loops, len(loops)))
+            for _ in range(2)
+        ]
         x, y = rng.choices([*leaves, *variables[-2:]], k=2)
         return rng.choice([f"{x} + {y}", f"{x} - 2 * {y}", f"max({x}, {y})", f"{x} * {element('a', loops)}"])
 
     def statements(loops, variables):
-        for _ in range(rng.choice([1, 1, 2, 3]) if loops else rng.choice([1, 1, 2])):
+        for _ in range(
+            rng.choice([1, 1, 1, 2] if is_tidy else [1, 2, 3]) if loops else rng.choice([1, 1, 2])
+        ):
             draw, name = rng.random(), next(names)
             if not loops or (draw < 0.6 - 0.15 * len(loops) and len(loops) < 3):
                 if is_summed := rng.random() < 0.5:
                     yield f"{name} = a[0, 0]"
                     variables = [*variables, name]
-                yield f"for i{name} in range({rng.choice(RANGES)}):"
+                yield f"for i{name} in range({rng.choice(RANGES[: 7 if is_tidy else None])}):"
                 yield from (f"    {line}" for line in statements([*loops, f"i{name}"], variables))
                 if is_summed and loops:
                     yield f"{element(rng.choice('bc'), loops)} = {name}"

@@ -37,7 +37,7 @@ class Corrections:
 
     def _before_pipeline(self, has_bfloat16: bool) -> Passes:
         if not self.is_unscheduled:
-            yield threads.test_work
+            yield threads.write_marked
         yield packed_arrays.hide_dtypes
         yield bfloat16.pass_scalars_as_float32
         if not self.is_unscheduled:

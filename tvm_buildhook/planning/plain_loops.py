@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from tvm import s_tir, tirx
 
+from ..backends.base import Backend
+from ..backends.cpu import CpuBackend
 from ..schedule import plain_loops
 from ..schedule.plain_loops import formulas, threads
 from ..tir.conflicts import serial
@@ -35,7 +37,8 @@ def as_formulas(candidate: Candidate) -> Candidate | None:
 
 
 @functools.cache
-def scheduled_form(candidate: Candidate, is_gpu: bool) -> Candidate:
+def scheduled_form(candidate: Candidate, backend: Backend) -> Candidate:
+    is_gpu = backend.is_gpu
     if candidate.module.schedule == "none" or not is_plain(candidate):
         return candidate
     func = candidate.definition.func
@@ -44,7 +47,7 @@ def scheduled_form(candidate: Candidate, is_gpu: bool) -> Candidate:
     if found := as_formulas(candidate):
         return found
     if not is_gpu:
-        func, why = threads.mark(func)
+        func, why = threads.mark(func, has_vectors=isinstance(backend, CpuBackend))
         return replace(_with(candidate, func), why_serial=why)
     body, buffers = plain_loops.inside_root(serial(func))
     block = s_tir.SBlock([], [], [], "loops", body, alloc_buffers=buffers)  # like a stage of te.extern

@@ -87,7 +87,7 @@ def _run_source(
             candidate.name
             for level, candidate in candidates
             for backend in ([level.backend] if is_by_target else request.module.backends)
-            if candidate.suits(backend) or scheduled_form(candidate, backend.is_gpu).suits(backend)
+            if candidate.suits(backend) or scheduled_form(candidate, backend).suits(backend)
         }
         for _, candidate in candidates:
             if candidate.name not in suited and request.wants(candidate.name):
@@ -175,7 +175,7 @@ def survey_module(request: Request, announce: Callable[[str], None], failures: F
     announce(f"reading the kernels of {request.module.name}")
     if request.purpose != "reference":
         for level, offer in kernels.items():
-            offer[:] = [scheduled_form(candidate, level.backend.is_gpu) for candidate in offer]
+            offer[:] = [scheduled_form(candidate, level.backend) for candidate in offer]
     add_derived(request, kernels, failures)
     tracker.note_files(_files_of_kernels(request, kernels))
     database = _load_database(request, tracker)

@@ -35,7 +35,7 @@ from ...tir.ir import (
 )
 from .. import block_form, stages
 from ..stages import Stage, touches
-from . import inside_root
+from . import inside_root, is_variable
 
 
 class _NoFormula(Exception):
@@ -44,10 +44,6 @@ class _NoFormula(Exception):
 
 def _element(stmt: Stmt) -> Load:
     return tirx.BufferLoad(stmt.buffer, stmt.indices)
-
-
-def _is_variable(buffer: Buffer) -> bool:
-    return buffer.scope() == "local" and [*map(constant, buffer.shape)] == [1]
 
 
 def _without_names(scope: Stmt) -> Stmt:
@@ -76,7 +72,7 @@ def _as_store(branch: Stmt) -> Stmt:
     element, value = _element(then), then.value
     if isinstance(otherwise, tirx.BufferStore) and same(_element(otherwise), element):
         return store(element, tirx.if_then_else(branch.condition, value, otherwise.value), then.span)
-    if otherwise is not None or not _is_variable(then.buffer):
+    if otherwise is not None or not is_variable(then.buffer):
         return branch
     if isinstance(value, tirx.Add) and same(value.a, element):  # which stays a sum: -0.0 changes no number
         term = tirx.if_then_else(
@@ -102,7 +98,7 @@ class _Blocks:
                 body = part.body if constant(part.min) == 0 else substitute(part.body, {var: var + part.min})
                 body = self.write(body, [*loops, part])
                 done.append(tirx.For(var, var * 0, part.extent, tirx.ForKind.SERIAL, body, step=part.step))
-            elif isinstance(part, tirx.AllocBuffer) and (not loops or _is_variable(part.buffer)):
+            elif isinstance(part, tirx.AllocBuffer) and (not loops or is_variable(part.buffer)):
                 rest = self._expanded(part.buffer, loops, rest)
             elif isinstance(part, tirx.BufferStore):
                 self.spans.append(part.span)

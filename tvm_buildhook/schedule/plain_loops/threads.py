@@ -28,8 +28,10 @@ from ...tir.ir import (
     with_new_variables,
 )
 from ..cpu.threads import is_large
+from . import masks
 
 _IF_LARGE = "tvm_buildhook.parallel_if_large"
+_IN_LANES = "tvm_buildhook.in_lanes"
 _UNKNOWN_TURNS = 16  # a guess, for a loop whose length depends on the data or on another loop
 _NODES_A_UNIT = 4  # of scalar code, which take about as long as one element of a vectorized map
 
@@ -66,7 +68,11 @@ def _is_large(loop: Stmt) -> Expr:
     return is_large(sym.Analyzer().simplify(_work(loop, inner)))
 
 
-def mark(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, str]:
+def _has_jumps(loop: Stmt) -> bool:
+    return bool(jumps_in(loop.body) or statements(loop, tirx.AssertStmt))
+
+
+def mark(func: tirx.PrimFunc, has_vectors: bool) -> tuple[tirx.PrimFunc, str]:
     """Mark the loops. If there are none, say which access keeps the kernel on one thread."""
     independence, reasons = Independence(func), list[str]()
 
@@ -74,7 +80,7 @@ def mark(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, str]:
         if below(loop.extent, 2) or constant(_is_large(loop)) == 0:
             return loop
         about = f"its loop over '{loop.loop_var.name}'"
-        if jumps_in(loop.body) or statements(loop, tirx.AssertStmt):
+        if _has_jumps(loop):
             reasons.append(f"{about} has an assertion, a `break` or a `continue`")
         elif (buffer := independence.shared_buffer(loop)) is not None:
             writer = next(
@@ -86,18 +92,36 @@ def mark(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, str]:
             return _changed(loop, tirx.ForKind.PARALLEL, {_IF_LARGE: True})
         return mutator.default_mutate(loop)
 
+    def with_lanes(loop: Stmt) -> Stmt:
+        if (
+            below(loop.extent, 8)
+            or not masks.suits(loop)
+            or _has_jumps(loop)
+            or independence.shared_buffer(loop) is not None
+        ):
+            return loop
+        return _changed(loop, loop.kind, {**loop.annotations, _IN_LANES: True})
+
     body = tvm_ffi.structural_mutate(func.body, (tirx.For, visit))
+    body = rewrite(body, tirx.For, with_lanes) if has_vectors else body
     has_threads = any(loop.kind == tirx.ForKind.PARALLEL for loop in statements(body, tirx.For))
     return func.with_body(body), "" if has_threads else next(iter(reasons), "")
 
 
-def test_work(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Write each marked loop twice. That comes last, so that every proof has seen it once."""
+def write_marked(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Write the marked loops out. That comes last, so that every proof has seen them as they were written."""
 
     def change(loop: Stmt) -> Stmt:
+        def of_kind(kind: Any) -> Stmt:
+            plain = _changed(loop, kind, {})
+            # A check of an index may have come since.
+            return masks.write(plain) if _IN_LANES in loop.annotations and masks.suits(loop) else plain
+
         if _IF_LARGE not in loop.annotations:
-            return loop
-        serial = with_new_variables(_changed(loop, tirx.ForKind.SERIAL, {}))
-        return choose(_is_large(loop), lambda: _changed(loop, loop.kind, {}), lambda: serial)
+            return of_kind(loop.kind) if _IN_LANES in loop.annotations else loop
+        serial = tirx.ForKind.SERIAL
+        return choose(
+            _is_large(loop), lambda: of_kind(loop.kind), lambda: with_new_variables(of_kind(serial))
+        )
 
     return func.with_body(rewrite(func.body, tirx.For, change))
