@@ -95,3 +95,14 @@ def test_a_certain_fault_gets_a_warning(tmp_path):
     }
     for said, warning in zip(said_of(tmp_path, warnings), warnings.values(), strict=True):
         assert warning in said if warning else not said
+
+
+def test_a_scan_of_te_says_what_to_write(tmp_path):
+    source = """
+        from tvm import te
+
+        x, state = te.placeholder((4,)), te.placeholder((4,))
+        first, update = te.compute((1,), lambda _: x[0]), te.compute((4,), lambda t: state[t - 1] + x[t])
+        running = te.create_prim_func([x, te.scan(first, update, state, [x])])
+    """
+    assert "write the recurrence as plain loops" in Project.make(tmp_path, {"kernels/k.py": source}).error()

@@ -148,3 +148,10 @@ def test_statements_around_the_blocks(check):
     x, y = numbers(30, 20), numbers(600)
     check("flat_or_negated", [x], x.ravel(), scalars=[0])
     check("flat_or_negated", [x], -y, before=[y], scalars=[1])
+
+
+@pytest.mark.parametrize("device", ["vulkan"])
+def test_a_long_attention_keeps_only_a_block_of_its_scores(check):
+    """All of them would be more than the 128 MiB that lavapipe can bind."""
+    q, k, v = numbers(8500, 8), numbers(4001, 8), numbers(4001, 8)[::-1].copy()
+    check("attention", [q, k, v], softmax(q @ k.T / 8, 1) @ v)

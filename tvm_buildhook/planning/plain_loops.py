@@ -46,12 +46,11 @@ def scheduled_form(candidate: Candidate, backend: Backend) -> Candidate:
         return candidate  # its author has chosen
     if found := as_formulas(candidate):
         return found
-    if not is_gpu:
-        func, why = threads.mark(func, has_vectors=isinstance(backend, CpuBackend))
-        return replace(_with(candidate, func), why_serial=why)
-    body, buffers = plain_loops.inside_root(serial(func))
-    block = s_tir.SBlock([], [], [], "loops", body, alloc_buffers=buffers)  # like a stage of te.extern
-    return _with(
-        candidate,
-        func.with_body(s_tir.SBlockRealize([], True, block)).with_attr({PLAIN_LOOPS: "loops", "s_tir": True}),
-    )
+    marked, why = threads.mark(func, has_vectors=isinstance(backend, CpuBackend))
+    if is_gpu:
+        body, buffers = plain_loops.inside_root(serial(func))
+        block = s_tir.SBlock([], [], [], "loops", body, alloc_buffers=buffers)  # like a stage of te.extern
+        marked = func.with_body(s_tir.SBlockRealize([], True, block)).with_attr(
+            {PLAIN_LOOPS: "loops", "s_tir": True}
+        )
+    return replace(_with(candidate, marked), why_serial=why)

@@ -34,7 +34,7 @@ class Candidate:
     module: ModuleConfig
     keeps_loops: bool = False  # it is compiled as written, whatever the module says
     is_trusted: bool = False  # it gets no bounds checks, and keeps every parallel loop
-    why_serial: str | None = None  # of plain loops on a CPU. It is empty if they have threads, or need none.
+    why_serial: str | None = None  # of plain loops. It is empty if they have threads, or need none.
 
     @property
     def name(self) -> str:

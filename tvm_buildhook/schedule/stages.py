@@ -160,6 +160,27 @@ def touches(step: Stage | Verbatim | Rows, buffer: Buffer) -> bool:
     return buffer in buffers_of(step)
 
 
+def reading_axes(reader: Stage, read: Load, writer: Stage, axes: Sequence[Axis]) -> list[Axis]:
+    """Give the reader's axes that are the subscripts of `read` where the writer has those `axes`."""
+    subscripts = [read.indices[writer.dimension(axis)] for axis in axes]
+    return [axis for subscript in subscripts for axis in reader.axes if axis.var.same_as(subscript)]
+
+
+def shares_axis(stages: Sequence[Stage], position: int) -> bool:
+    """Whether, at each value of that axis, they read only what is written at that value."""
+    return all(
+        same(reader.axes[position].extent, writer.axes[position].extent)
+        and all(
+            load.indices[writer.dimension(writer.axes[position])].same_as(reader.axes[position].var)
+            and not writer.is_shifted
+            for load in loads([reader.formulas, reader.output.indices], writer.buffer)
+            if reader is not writer or not same(load, writer.output)
+        )
+        for writer in stages
+        for reader in stages
+    )
+
+
 def read(func: tirx.PrimFunc, index: str, takes: Callable[[Stage], bool]) -> Program | None:
     """Split `func` into steps with `index` as the type of every axis. None if `takes` accepts no stage."""
     body, allocated = func.body, []

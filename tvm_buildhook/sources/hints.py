@@ -13,6 +13,7 @@ _HINTS = {
     ),
     r"\*\* or pow\(\)": "write x * x, or te.power(x, y) for floats",
     r"multiple types of integer divisions": 'write a // b, or a.astype("float32") / b for a fraction',
+    r"te\.ScanOp": "write the recurrence as plain loops in TVMScript, or use topi.cumsum",
     r"only allowed at the top level": "give the reduction a te.compute of its own, and go on in another",
     r"must be real number|loop of ufunc|for abs\(\)|__round__|array element with a sequence": (
         "math, NumPy and Python's own functions need numbers: use te's, such as te.exp and te.abs"

@@ -12,11 +12,17 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from .ir import Expr, Var, dtype, nodes, operator
+from .ir import Expr, Var, dtype, nodes, operator, own_operator
 
 INDEX_TYPES = ("int32", "int64")
 INDEX_CELL = "index_cell"
 """The name of a local buffer through which a schedule passes an index, to spare TVM's simplifier the work."""
+READING = "tbh_reading"
+
+
+def unexpanded(value: Expr) -> Expr:
+    """TVM expands a name at each use, unless its value reads memory. This pretends to, until `release`."""
+    return ir.Call(own_operator(READING, tirx.CallEffectKind.ReadState.value), [value], ret_ty=value.ty)
 
 
 def is_data_leaf(node: Expr, variables: set[Var]) -> bool:
@@ -42,7 +48,8 @@ def data_variables(func: tirx.PrimFunc) -> set[Var]:
 
     def note_name(node: Any) -> None:
         is_cell = isinstance(node.value, ir.TensorLoad) and node.value.source.name == INDEX_CELL
-        if isinstance(node, tirx.Let) or (not is_cell and is_data(node.value, variables - dimensions)):
+        value = node.value.args[0] if operator(node.value) == READING else node.value
+        if isinstance(node, tirx.Let) or (not is_cell and is_data(value, variables - dimensions)):
             variables.add(node.var)
 
     tvm_ffi.structural_walk(list(set(nodes(func, ir.Var))), (ir.Var, note_shape))

@@ -10,7 +10,7 @@ every element of a tile whose extent is dynamic. So the loops are written anew i
     zero_points  takes them out of products of 8-bit integers
     invariants   puts in a table the math that an outer loop would repeat
     borders      leaves clamped and wrapped subscripts to the borders
-    blocks       groups the steps of attention
+    blocks       takes an attention a block of queries at a time
     nests        writes the loops of maps and reductions, which `pieces` cuts where a condition changes
     matmul       writes those of `contractions`, with `panels` of one factor and `dots` for narrow numbers
     scales       takes them out of the sums of quantized weights, for those dots
@@ -27,7 +27,7 @@ from tvm import tirx
 
 from ...tir.data import data_variables
 from ...tir.ir import Buffer, Stmt, among, seq
-from .. import STRICT_MATH, Scheduler, stages
+from .. import STRICT_MATH, Scheduler, attention, stages
 from ..block_form import as_root
 from ..stages import Rows, Stage, Verbatim
 from . import (
@@ -61,7 +61,7 @@ def schedule(func: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
     if (program := _rewritten(func, machine)) is None:
         return func
     writer = Writer(machine, data_variables(func))
-    steps = blocks.group(program.steps, program.temporaries, machine)
+    steps = attention.group(program.steps, program.temporaries, lambda x: contractions.match(x, machine))
     body = _write_all(writer, steps, program.temporaries, program.shared)
     return func.with_body(as_root(body, program.others)).with_attr("tirx.is_scheduled", True)
 
@@ -131,7 +131,7 @@ def _write_all(
 def _write(writer: Writer, step: Stage | Rows | Verbatim) -> Stmt:
     if isinstance(step, Verbatim):
         return step.stmt
-    if isinstance(step, blocks.Blocks):
+    if isinstance(step, attention.Attention):
         return blocks.write(writer, step, _write_all)
     if isinstance(step, Rows):
         return nests.rows(writer, step)

@@ -1,13 +1,9 @@
-"""Runs two contractions and the softmax between them for a block of rows at a time, as attention needs.
-
-Only one block's scores are ever in memory. Each row is still computed whole, so its numbers do not change.
-"""
+"""Runs an attention for a block of queries at a time, each in one task."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tvm import ir, tirx
 
@@ -17,91 +13,21 @@ from ...tir.ir import (
     Load,
     Stmt,
     among,
-    constant,
     dtype,
-    loads,
-    nodes,
-    operator,
     rewrite,
     seq,
     substitute,
 )
-from ..stages import Axis, Rows, Stage, Verbatim, touches
-from . import contractions, fusion, threads
+from ..attention import Attention
+from ..stages import Axis, Stage
+from . import contractions, threads
 from .loops import Span, Writer, parts
-from .machine import Machine
 
 _ROWS = 96  # enough to share each copy of the keys and values, and a multiple of each tile's height
 
 
-@dataclass(frozen=True, eq=False)
-class Blocks(Rows):
-    """The last axis that the stages share is taken in blocks."""
-
-
-def group(
-    steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine
-) -> list[Stage | Verbatim | Rows]:
-    grouped: list[Stage | Verbatim | Rows] = []
-    rest = list(steps)
-    while rest:
-        members, depth = _members(rest, temporaries, machine)
-        if not members:
-            grouped.append(rest.pop(0))
-            continue
-        end = rest.index(list(members)[-1]) + 1
-        others = [step for step in steps if step not in members]
-        written = [stage.buffer for stage in members if among(stage.buffer, temporaries)]
-        private = [buffer for buffer in written if not any(touches(step, buffer) for step in others)]
-        grouped += [
-            *(step for step in rest[:end] if step not in members),
-            Blocks(tuple(members.values()), depth, tuple(private)),
-        ]
-        rest = rest[end:]
-    return grouped
-
-
-def _members(
-    steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer], machine: Machine
-) -> tuple[dict[Stage, Stage], int]:
-    """Give the stages from the first to a second contraction, and each with the shared axes first.
-
-    Those that it skips can go before them.
-    """
-    first = isinstance(steps[0], Stage) and contractions.match(steps[0], machine)
-    if not first:
-        return {}, 0
-    shared = [*first.batch, *sorted(first.rows, key=lambda axis: constant(axis.extent) or math.inf)]
-    members, depth = {first.stage: _led_by(first.stage, shared)}, len(shared)
-    for step in steps[1:]:
-        if not isinstance(step, Stage) or not among(list(members)[-1].buffer, temporaries):
-            break
-        if any(touches(member, step.buffer) for member in members):
-            break
-        sources = [(load, own) for own in members.values() for load in loads(step.formulas, own.buffer)]
-        if not any(touches(step, member.buffer) for member in members) and among(step.buffer, temporaries):
-            continue
-        if not sources:
-            break
-        load, source = sources[0]
-        shared = fusion.reading_axes(step, load, source, source.axes[:depth])
-        members[step] = _led_by(step, shared)
-        led = list(members.values())
-        if len(set(shared)) < depth or not all(fusion.shares_axis(led, axis) for axis in range(depth)):
-            break
-        if second := contractions.match(step, machine):
-            # Layers of a network also follow each other, but each block would read all their weights again.
-            has_softmax = any(operator(call) == "exp" for call in nodes([m.formulas for m in led], ir.Call))
-            return (members, depth) if has_softmax and shared[-1] in second.rows else ({}, 0)
-    return {}, 0
-
-
-def _led_by(stage: Stage, axes: Sequence[Axis]) -> Stage:
-    return replace(stage, axes=(*axes, *(axis for axis in stage.axes if axis not in axes)))
-
-
 def write(
-    writer: Writer, blocks: Blocks, write_all: Callable[[Writer, Sequence[Stage], Sequence[Buffer]], Stmt]
+    writer: Writer, blocks: Attention, write_all: Callable[[Writer, Sequence[Stage], Sequence[Buffer]], Stmt]
 ) -> Stmt:
     (*batch, rows), index = blocks.stages[0].axes[: blocks.depth], writer.machine.index
     head: list[Stmt] = []
@@ -120,7 +46,7 @@ def write(
     )
 
 
-def _restricted(blocks: Blocks, batch: Sequence[Expr], rows: Span) -> tuple[list[Stage], list[Buffer]]:
+def _restricted(blocks: Attention, batch: Sequence[Expr], rows: Span) -> tuple[list[Stage], list[Buffer]]:
     """Give the stages of one block, and the small buffers that take the private ones' place."""
     homes: dict[Buffer, tuple[Buffer, list[int]]] = {}
     for stage in blocks.stages:

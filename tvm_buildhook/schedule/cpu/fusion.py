@@ -10,7 +10,6 @@ from tvm import ir, tirx
 from ...tir.ir import (
     Buffer,
     Expr,
-    Load,
     among,
     loads,
     operator,
@@ -21,7 +20,7 @@ from ...tir.ir import (
 )
 from .. import inlining
 from ..inlining import Step
-from ..stages import Axis, Rows, Stage, touches
+from ..stages import Rows, Stage, reading_axes, shares_axis, touches
 from . import contractions, dots, vectors
 from .machine import Machine
 
@@ -81,12 +80,6 @@ def _is_view(value: Expr) -> bool:
     return isinstance(value, (tirx.IntImm, tirx.FloatImm))
 
 
-def reading_axes(reader: Stage, read: Load, writer: Stage, axes: Sequence[Axis]) -> list[Axis]:
-    """Give the reader's axes that are the subscripts of `read` where the writer has those `axes`."""
-    subscripts = [read.indices[writer.dimension(axis)] for axis in axes]
-    return [axis for subscript in subscripts for axis in reader.axes if axis.var.same_as(subscript)]
-
-
 def _with_epilogue(reduction: Stage, follower: Stage, machine: Machine) -> Stage | None:
     if not reduction.reduced or not reduction.axes or follower.init is not None:
         return None
@@ -143,18 +136,3 @@ def _shared_depth(stages: Sequence[Stage], machine: Machine) -> int:
     while depth < limit and shares_axis(stages, depth):
         depth += 1
     return depth
-
-
-def shares_axis(stages: Sequence[Stage], position: int) -> bool:
-    """Whether, at each value of that axis, they read only what is written at that value."""
-    return all(
-        same(reader.axes[position].extent, writer.axes[position].extent)
-        and all(
-            load.indices[writer.dimension(writer.axes[position])].same_as(reader.axes[position].var)
-            and not writer.is_shifted
-            for load in loads([reader.formulas, reader.output.indices], writer.buffer)
-            if reader is not writer or not same(load, writer.output)
-        )
-        for writer in stages
-        for reader in stages
-    )

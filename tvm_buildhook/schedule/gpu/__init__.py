@@ -6,6 +6,7 @@ and dlight is given only the bare sums that its two tuned rules are right for.
 
     host        sets apart what stays between the launches: assertions, allocations and branches
     reductions  says how threads can share a stage's terms, with `selections` for an argmax
+    blocks      takes a long attention a block of queries at a time
     fusion      groups the stages that one launch can compute, once `inlining` has taken the maps
     rows        writes a group's launch; `dlight` writes those of matmuls and matrix-vector products
     nests       writes the launches of all other statements, with threads where `dependence` allows them
@@ -25,10 +26,10 @@ from tvm.target import Target
 from ...tir.ir import Buffer, Stmt, constant, dtype, nodes, parts_of, seq, statements, uses
 from ...tir.styles import packed_callee
 from ...util.errors import BuildError
-from .. import Scheduler, inlining, stages
+from .. import Scheduler, attention, inlining, stages
 from ..block_form import as_root
-from ..stages import Verbatim
-from . import dlight, fusion, host, nests, rows
+from ..stages import Rows, Stage, Verbatim
+from . import blocks, dlight, fusion, host, nests, rows
 from .threads import idle, only_if
 
 
@@ -45,7 +46,9 @@ def schedule(func: tirx.PrimFunc, target: Target, with_dlight: bool = True) -> t
     index, limit = _index_type(func), int(target.attrs["max_num_threads"])
     writer = nests.Writer(func.with_body(body), index, limit)
 
-    def write(step: fusion.Group | Verbatim) -> Stmt:
+    def write(step: fusion.Group | Rows | Verbatim) -> Stmt:
+        if isinstance(step, Rows):
+            return blocks.write(step, write_all)
         if isinstance(step, fusion.Group):
             is_too_long = dlight.is_too_long(step, index)
             tuned = dlight.write(step, index, target) if with_dlight and constant(is_too_long) != 1 else None
@@ -66,6 +69,9 @@ def schedule(func: tirx.PrimFunc, target: Target, with_dlight: bool = True) -> t
         program = stages.read(func.with_body(as_root(stmt)), index, lambda stage: not stage.is_shifted)
         written = program.steps if program else [*map(Verbatim, parts_of(stmt))]
         steps = inlining.inline(written, temporaries, lambda *_: True)  # memory costs more than arithmetic
+        return write_all(attention.group(steps, temporaries, blocks.match), temporaries)
+
+    def write_all(steps: Sequence[Stage | Rows | Verbatim], temporaries: Sequence[Buffer]) -> Stmt:
         return seq(*map(write, fusion.group(steps, temporaries)))
 
     launched = launches(body, temporaries)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...tir.ir import Buffer, Expr, Var, among, loads, same, substitute
-from ..stages import Stage, Verbatim, touches
+from ..stages import Rows, Stage, Verbatim, touches
 from .contractions import is_contraction
 from .reductions import reduction_of
 
@@ -23,12 +23,14 @@ class Group:
     """Results that no other step uses, and so need never be stored."""
 
 
-def group(steps: Sequence[Stage | Verbatim], temporaries: Sequence[Buffer]) -> list[Group | Verbatim]:
+def group(
+    steps: Sequence[Stage | Rows | Verbatim], temporaries: Sequence[Buffer]
+) -> list[Group | Rows | Verbatim]:
     """Gather neighbouring stages, as a softmax's three, or a matmul and its activation."""
-    grouped: list[Group | Verbatim] = []
+    grouped: list[Group | Rows | Verbatim] = []
     for step in steps:
         last = grouped[-1] if grouped else None
-        if isinstance(step, Verbatim):
+        if not isinstance(step, Stage):
             grouped.append(step)
         elif isinstance(last, Group) and (member := _as_member(last.stages, step)):
             grouped[-1] = Group((*last.stages, member))

@@ -14,12 +14,14 @@ from tvm import ir, s_tir, sym, tirx
 
 from ..data import (
     INDEX_TYPES,
+    READING,
     convert,
     data_variables,
     element,
     is_data,
     is_data_leaf,
     map_values,
+    unexpanded,
     with_value,
 )
 from ..ir import (
@@ -39,7 +41,6 @@ from ..ir import (
 from .positions import target_of
 
 OPAQUE = "tbh_opaque"
-_READING = "tbh_reading"
 WRAPPING = (tirx.Add, tirx.Sub, tirx.Mul)
 SHIFTS = (tirx.LShift, tirx.RShift)
 _OTHERS = (tirx.Min, tirx.Max, tirx.And, tirx.Or, tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor)
@@ -54,9 +55,8 @@ def opaque(value: Expr, position: int = 0) -> Expr:
 
 
 def _unexpanded(let: tirx.Let) -> Expr:
-    """TVM expands a name at each use, which doubles a chain at each link, unless it reads memory."""
-    op = own_operator(_READING, tirx.CallEffectKind.ReadState.value)
-    return tirx.Let(let.var, ir.Call(op, [let.value], ret_ty=let.value.ty), let.body)
+    """Expanding its name would double a chain at each link."""
+    return tirx.Let(let.var, unexpanded(let.value), let.body)
 
 
 def _unwrapped(value: Expr) -> Expr:
@@ -223,7 +223,7 @@ def reveal(root: Any, wrap_around: Any = None) -> Any:
     """Remove the calls. `wrap_around` rewrites each sum, difference and product of 32- or 64-bit data."""
 
     def remove(call: ir.Call) -> Expr:
-        if operator(call) not in (OPAQUE, _READING):
+        if operator(call) not in (OPAQUE, READING):
             return call
         value = call.args[0]
         if wrap_around and isinstance(value, WRAPPING) and element(value).lstrip("u") in INDEX_TYPES:
