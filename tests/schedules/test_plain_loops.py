@@ -1,10 +1,16 @@
 """Plain loops get the default schedules, or threads, and keep the results of their written order."""
 
+import importlib
 from pathlib import Path
 
 import pytest
+import tvm
 from commands.test_check import having, verdicts
 from support import Project, cli
+
+from tvm_buildhook import tvm_patches
+from tvm_buildhook.schedule import gpu
+from tvm_buildhook.tir.ir import perfect_nest
 
 SOURCE = Path(__file__).with_name("plain_kernels.py").read_text()
 NAMES = [line[4:].partition("(")[0] for line in SOURCE.splitlines() if line.startswith("def ")]
@@ -43,6 +49,14 @@ def test_against_the_written_order(tmp_path):
     unjudged = {f"{name} on cpu" for name in NAMES if name.startswith("serial_")}
     assert expected - set(having(found, "ok")) == unjudged
     assert found["the gradient of formula_product on cpu"][0] == "ok"
+
+
+def test_a_loop_over_steps_launches_for_each():
+    tvm_patches.install()  # as a build does before it runs the file
+    kernel = importlib.import_module("schedules.plain_kernels").threads_steps
+    scheduled = gpu.schedule(kernel, tvm.target.Target({"kind": "opencl"}))
+    nest = perfect_nest(scheduled.body.block.body)
+    assert [loop.thread_binding is None for loop in nest] == [True, False, False]
 
 
 @pytest.mark.long

@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from tvm import ir, tirx
 from tvm.target import Target
 
-from ...tir.ir import Buffer, Stmt, constant, dtype, nodes, parts_of, seq, statements, uses
+from ...tir.ir import Buffer, Stmt, constant, dtype, nodes, parts_of, seq, statements, under, uses
 from ...tir.styles import packed_callee
 from ...util.errors import BuildError
 from .. import Scheduler, attention, inlining, stages
@@ -61,6 +61,8 @@ def schedule(func: tirx.PrimFunc, target: Target, with_dlight: bool = True) -> t
             )
         if host.is_branch(stmt := step.stmt):
             return tirx.IfThenElse(stmt.condition, launches(stmt.then_case, []), launches(stmt.else_case, []))
+        if writer.is_over_steps(stmt):
+            return under([stmt], launches(stmt.body, []))
         return stmt if host.can_run(stmt) else writer.write(stmt)
 
     def launches(stmt: Stmt, temporaries: Sequence[Buffer]) -> Stmt:

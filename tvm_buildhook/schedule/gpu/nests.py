@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from tvm import ir, s_tir, tirx
 
+from ...tir.analysis.accesses import jumps_in
 from ...tir.ir import (
     Expr,
     Stmt,
     among,
     below,
     dtype,
+    loads,
     nodes,
     parts_of,
     rewrite,
@@ -26,7 +28,7 @@ from ...tir.ir import (
 from ...util.errors import BuildError
 from ..stages import Axis
 from .dependence import Nest
-from .threads import allocated_in, axis_of, count, flatten, in_scope, thread_for_each, when
+from .threads import BLOCK, allocated_in, axis_of, count, flatten, in_scope, thread_for_each, when
 
 # A scatter of this many elements is over before the launches that would look for repeated positions.
 _SHORT_SCATTER = 32
@@ -45,6 +47,16 @@ class Writer:
         if not all(among(assertion, in_blocks) for assertion in statements(stmt, tirx.AssertStmt)):
             raise BuildError("it has an assertion in a loop or about a tensor's elements")
         return seq(*map(self._nest, self._distributed(stmt)))
+
+    def is_over_steps(self, stmt: Stmt) -> bool:
+        """Say whether only each turn of it has work to share, as in a loop over time. The host runs that."""
+        if not isinstance(stmt, tirx.For) or loads([stmt.min, stmt.extent]) or jumps_in(stmt.body):
+            return False
+        parts, whole = parts_of(stmt.body), Nest(self._kernel, stmt, self._views)
+        if not all(isinstance(part, tirx.For) for part in parts) or whole.parallel_loops() or whole.scatter():
+            return False
+        shared = (self._axes(Nest(self._kernel, part, self._views).parallel_loops()) for part in parts)
+        return not all(below(count(axes, self._index), BLOCK) for axes in shared)
 
     def _distributed(self, stmt: Stmt) -> list[Stmt]:
         """Give each nest under an `if` its own test, where the nests cannot change its outcome."""
