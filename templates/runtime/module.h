@@ -63,7 +63,7 @@ typedef struct TbhSize {
 } TbhSize;
 
 /* A kernel writes all of an output before it reads any. An in-out tensor is any other that it may write. */
-typedef enum { TBH_OPAQUE, TBH_SCALAR, TBH_INPUT, TBH_INOUT, TBH_OUTPUT } TbhRole;
+typedef enum { TBH_OPAQUE, TBH_STATE, TBH_SCALAR, TBH_INPUT, TBH_INOUT, TBH_OUTPUT } TbhRole;
 #define TBH_IS_TENSOR(parameter) ((parameter)->role >= TBH_INPUT)
 #define TBH_IS_WRITTEN(parameter) ((parameter)->role >= TBH_INOUT)
 
@@ -98,6 +98,9 @@ typedef enum {
   TBH_STEP_COUNT_GIVEN,
   TBH_STEP_DEFAULT,
   TBH_STEP_DRAW,
+  TBH_STEP_RECALL,
+  TBH_STEP_LOAD,
+  TBH_STEP_SPLICE,
 } TbhStepKind;
 
 typedef struct {
@@ -109,6 +112,14 @@ typedef struct {
   const char* text;
 } TbhStep;
 
+/* A tensor of a model's state. Calls add rows to a cache, replace a recurrent tensor, and pass a constant one on. */
+typedef struct {
+  const char* name;
+  enum { TBH_CELL_CACHE, TBH_CELL_RECURRENT, TBH_CELL_CONSTANT } kind;
+  DLDataType dtype;
+  int32_t ndim;
+} TbhCell;
+
 typedef struct {
   int32_t num_steps;
   const TbhStep* steps;
@@ -117,6 +128,8 @@ typedef struct {
   int32_t most_axes, most_sizes; /* of any tensor, and of any step */
   int32_t num_storages;
   const TbhSize* storages; /* the planned bytes of each */
+  int32_t num_cells;
+  const TbhCell* cells;
 } TbhModel;
 
 /* What an entry runs for one signature, at one level of one target. */

@@ -57,6 +57,7 @@ SMALL
 #include "embedded/faults.c"
 #include "embedded/services.c"
 #include "embedded/random.c"
+#include "embedded/states.c"
 END_SMALL
 #include "embedded/sorting.c"
 #include "embedded/kernels.c"

@@ -14,7 +14,7 @@ from .. import emulator
 from ..backends import BACKENDS
 from ..backends.base import EMBEDDED, Backend
 from ..backends.cpu import LEVELS, CpuBackend
-from ..config.modules import ModuleConfig, load_project
+from ..config.modules import ModelFile, ModuleConfig, load_project
 from ..config.settings import Settings
 from ..link import find_toolchain
 from ..package.library import compile_runtime
@@ -188,7 +188,9 @@ class Project:
     ) -> Request:
         """Our runtime has the drivers. The name is in a package, so that the module loads from anywhere."""
         name = module.name if "." in module.name else f"{module.name}.{module.name}"
-        module = dataclasses.replace(module, name=name, runtime=EMBEDDED.name)
+        # A model is built as its file has it, so that its own framework takes the same arguments.
+        models = {key: ModelFile(model.path, model.sizes) for key, model in module.models.items()}
+        module = dataclasses.replace(module, name=name, runtime=EMBEDDED.name, models=models)
         return with_files(
             Request(self.root, module, tuple(backends), settings.platform, purpose=purpose), settings
         )

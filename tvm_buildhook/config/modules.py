@@ -34,6 +34,12 @@ TABLE = "tvm-buildhook"
 class ModelFile:
     path: str = option(dataclasses.MISSING, "An .onnx file, or a .pt2 from torch.export.save.")
     sizes: Mapping[str, int] = option({}, "Fixed sizes for axes that the file only names.")
+    state: Mapping[str, str] = option(
+        {}, "For each input that a state keeps, the output that replaces it. A * stands for any text."
+    )
+    last_position: tuple[str, ...] = option(
+        (), "Outputs of which calls need only the last position, on the axis before the last."
+    )
 
     def __post_init__(self) -> None:
         if Path(self.path).suffix.lower() not in model_files.SUFFIXES:
@@ -41,6 +47,9 @@ class ModelFile:
         for name, size in self.sizes.items():
             if not 0 <= size < 2**63:
                 raise BuildError(f"sizes.{name}: {size} is not a size")
+        for given, made in self.state.items():
+            if given.count("*") != made.count("*"):
+                raise BuildError(f'state: "{given}" and "{made}" must have the same number of *')
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ..util.names import c_string
 from .signatures import size_row
 from .source import Source, row
 
-_SHAPED = ("allocate", "view", "weight")
+_SHAPED = ("allocate", "view", "weight", "load")
 
 
 def model_table(
@@ -32,6 +32,10 @@ def model_table(
             c_string(step.text) if step.text and not is_weight else "NULL",
         )
 
+    cells = [
+        row(c_string(cell.name), f"TBH_CELL_{cell.kind.upper()}", row(*cell.dtype[1:]), cell.rank)
+        for cell in program.cells
+    ]
     fields = row(
         len(program.steps),
         source.array("TbhStep", map(step_row, program.steps)),
@@ -41,5 +45,7 @@ def model_table(
         max((len(step.sizes) for step in program.steps), default=0),
         len(program.storages),
         size_table(program.storages),
+        len(cells),
+        source.array("TbhCell", cells),
     )
     return source.array("TbhModel", [fields])

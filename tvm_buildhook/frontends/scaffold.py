@@ -14,6 +14,7 @@ from ..util import model_files, resources
 from ..util.errors import BuildError
 from ..util.files import replacing
 from ..util.names import is_python_name
+from ..util.pairs import propose_pairs
 from .origin import find_origin
 
 _TAKEN = frozenset(["kernels", "numpy", "tests", "tvm", "tvm_buildhook", "tvm_ffi"]) | sys.stdlib_module_names
@@ -39,6 +40,25 @@ def _model_files(model: Path) -> dict[str, Path]:
     }
 
 
+def _proposed_state(model: Path) -> dict[str, str]:
+    """Only an ONNX file has names that tell."""
+    if model_files.extra_for(model) != "onnx":
+        return {}
+    from ..util.onnx_files import OnnxFile
+
+    graph = OnnxFile(model, None).model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs, outputs = (
+        {
+            value.name: (value.type.tensor_type.elem_type, len(value.type.tensor_type.shape.dim))
+            for value in values
+            if value.name not in weights and re.fullmatch(r"[\w./:-]+", value.name, re.ASCII)
+        }
+        for values in (graph.input, graph.output)
+    )
+    return propose_pairs(inputs, outputs)
+
+
 def _entry_name(model: Path) -> str:
     name = re.sub(r"\W", "_", model.stem, flags=re.ASCII).strip("_")
     return name if is_python_name(name) and name != "runtime" and not name.startswith("tbh") else "model"
@@ -62,6 +82,10 @@ def write_project(folder: Path, name: str | None, form: str, model: Path | None 
     # Our own backend asks for a model's tools by itself.
     extra = f"[{model_files.extra_for(model)}]" if model and form == "cmake" else ""
     tool = json.dumps(f"tvm-buildhook{extra} @ {origin.url}", ensure_ascii=False)  # a TOML string too
+    state = _proposed_state(model) if model else {}
+    table = "{ " + ", ".join(f'"{given}" = "{made}"' for given, made in state.items()) + " }"
+    source = f'{{ path = "{file}", state = {table} }}' if state else f'"{file}"'
+    options = "".join(f'\n  OPTIONS "models.{entry}.state.{given}={made}"' for given, made in state.items())
     values = {
         "@NAME@": name,
         "@PACKAGE@": package,
@@ -69,8 +93,9 @@ def write_project(folder: Path, name: str | None, form: str, model: Path | None 
         "@ENTRY@": entry,
         "@FILE@": file,
         "@FOLDER@": file.partition("/")[0],
-        "@KEY@": f'models.{entry} = "{file}"' if model else f'sources = ["{file}"]',
-        "@KEYWORD@": f"MODELS {entry}={file}" if model else f"SOURCES {file}",
+        "@KEY@": f"models.{entry} = {source}" if model else f'sources = ["{file}"]',
+        "@KEYWORD@": f"MODELS {entry}={file}{options}" if model else f"SOURCES {file}",
+        "@STATE@": f', ops.runtime.new_state("{entry}")' * bool(state),
     }
 
     def fill(text: str) -> str:
@@ -91,4 +116,12 @@ def write_project(folder: Path, name: str | None, form: str, model: Path | None 
     for copy, original in copies.items():
         with replacing(folder / copy) as partial:
             shutil.copyfile(original, partial)
-    return f"Wrote {name} in {folder}, to be built by {tool}.\nIts README.md says how to build and test it."
+    lines = [
+        f"Wrote {name} in {folder}, to be built by {tool}.",
+        "Its README.md says how to build and test it.",
+    ]
+    if state:
+        lines.append(
+            f"By their names, these inputs and outputs are its state: {table}. Remove any that is not."
+        )
+    return "\n".join(lines)

@@ -19,9 +19,11 @@ from ..util.errors import BuildError
 from .importers import Model
 from .interface import signature_of
 from .labels import publish_labels
+from .last_position import keep_last_positions
 from .lowering import Lowering
 from .packing import pack_weights
 from .record import Call, Graph, recording
+from .state import Keeper
 from .weights import Weights
 
 
@@ -69,7 +71,10 @@ def make_entry(
     if not request.runtime.has_drivers:
         raise BuildError('a model needs runtime = "embedded", and a platform that is no DSP')
 
-    def variants_of(graph: Graph) -> list[Variant]:
+    keeper = Keeper(model.file.state) if model.file and model.file.state else None
+
+    def variants_of(graph: Graph, is_spare: bool = False) -> list[Variant]:
+        """A spare serves only the calls that the first variants do not."""
         variants, complaint = list[Variant](), ""
         graph.progress = progress
         is_for_cpu = not all(level.backend.is_gpu for level in model.levels)
@@ -77,6 +82,10 @@ def make_entry(
         model.record()
         if not graph.outputs:
             raise BuildError("it has no output")
+        if model.file and model.file.last_position:
+            keep_last_positions(graph, model.file.last_position)
+        if keeper and not keeper.keep_state(graph):
+            return []
         signature, reader = signature_of(graph)
         labels = publish_labels(model.name, graph, signature, weights)
         graph.doc = "\n".join(filter(None, [graph.doc, *labels]))
@@ -88,7 +97,7 @@ def make_entry(
             levels = [level for level in model.levels if level.backend == backend]
             if why := _obstacle(request, levels[0], choices):
                 complaint = f"{model.name}: not built for {backend.name}, since {why}"
-                if not graph.is_loose:
+                if not is_spare:
                     note(complaint)
                 continue
             families = []
@@ -96,9 +105,9 @@ def make_entry(
                 progress(f"checking kernel {done + 1} of {len(choices)} for {backend.name}")
                 families.append(planner.units(dict.fromkeys(levels, choice), False))
             for level in levels:
-                units, is_loose = tuple(family[level] for family in families), graph.is_loose
+                units = tuple(family[level] for family in families)
                 variants.append(
-                    Variant(signature, backend.name, level.name, units, program, is_loose, is_loose)
+                    Variant(signature, backend.name, level.name, units, program, is_spare, is_spare)
                 )
         if not variants:
             raise BuildError(complaint)
@@ -110,8 +119,10 @@ def make_entry(
         with recording() as graph:
             graph.is_loose = True
             try:
-                variants += variants_of(graph)
+                variants += variants_of(graph, is_spare=bool(variants))
             except BuildError as error:
+                if not variants:
+                    raise
                 why = " ".join(str(error).split())
                 note(f"{model.name}: axes of one name must be equal, since otherwise {why}")
     places = [(level.backend.name, level.name) for level in model.levels]

@@ -15,7 +15,7 @@ from ..plan.sizes import Operation, Size
 from ..planning.signatures import SizeReader, dtype_of
 from ..util.errors import BuildError
 from . import extents
-from .record import Graph
+from .record import Graph, StateArgument
 from .tensors import Tensor
 
 
@@ -41,11 +41,18 @@ def parameter_names(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
     return names
 
 
+def file_names(graph: Graph) -> tuple[list[str], list[str]]:
+    """Give the names of the inputs and of the outputs: the file's, or where it has none the parameter's."""
+    given = [[name for name, _ in values] for values in (graph.inputs, graph.outputs)]
+    names = [own or made for own, made in zip([*given[0], *given[1]], parameter_names(*given), strict=True)]
+    return names[: len(graph.inputs)], names[len(graph.inputs) :]
+
+
 def signature_of(graph: Graph) -> tuple[Signature, SizeReader]:
     """Give the signature, and the reader that knows its name for each variable."""
     names = parameter_names(*([name for name, _ in values] for values in (graph.inputs, graph.outputs)))
     inputs = list(zip(names, (value for _, value in graph.inputs), strict=False))
-    reader = SizeReader({value: name for name, value in inputs if not isinstance(value, Tensor)})
+    reader = SizeReader({value: name for name, value in inputs if isinstance(value, ir.Var)})
 
     for var, extent in graph.definitions.items():
         reader.define(var, extent)
@@ -63,6 +70,8 @@ def signature_of(graph: Graph) -> tuple[Signature, SizeReader]:
             has_default=value in graph.optional_inputs,
         )
         if isinstance(value, Tensor)
+        else Parameter(name, "state")
+        if isinstance(value, StateArgument)
         else Parameter(name, "scalar", dtype_of(value.ty))
         for name, value in inputs
     ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..plan import sizes
@@ -17,8 +17,36 @@ from .extents import Extent
 from .fusion import Group, fuse
 from .interface import dtype_named
 from .kernels import write_kernel
-from .record import Allocate, Append, Assign, Call, Check, CountGiven, Default, Draw, Graph, Jump, Label, Read
+from .record import (
+    Allocate,
+    Append,
+    Assign,
+    Call,
+    Check,
+    CountGiven,
+    Default,
+    Draw,
+    Graph,
+    Jump,
+    Label,
+    Load,
+    Read,
+    Recall,
+    Splice,
+)
 from .tensors import Computed, Tensor, View, Weight
+
+
+def _overwriting(items: Sequence[Any]) -> set[Splice]:
+    """Give the splices after which nothing reads what their cells held before."""
+    old = {item.cell: item.tensors[0] for item in items if isinstance(item, Load)}
+    found, read = set(), set[Tensor]()
+    for item in reversed(items):
+        if isinstance(item, Splice) and old[item.cell] not in read:
+            found.add(item)
+        used = item.inputs if isinstance(item, Group) else getattr(item, "tensors", ())
+        read.update(tensor.root for tensor in used)
+    return found
 
 
 class Lowering:
@@ -46,10 +74,12 @@ class Lowering:
         self._jumps: dict[int, Label] = {}
         self._labels: dict[Label, int] = {}
         self._checked: set[Size] = set()  # since the last label or assignment
+        self._overwriting: set[Splice] = set()
 
     def program(self) -> Program:
         outputs = dict(enumerate((tensor for _, tensor in self._graph.outputs), len(self._graph.inputs)))
         items = fuse(self._graph.items, outputs.values())
+        self._overwriting = _overwriting(items)
         once = [item.tensors[0] for item in items if isinstance(item, Allocate) and len(item.tensors) == 1]
         stacks = [item.tensors[0] for item in items if isinstance(item, Append)]
         for index, tensor in outputs.items():
@@ -69,7 +99,8 @@ class Lowering:
             self._steps[at] = dataclasses.replace(
                 self._steps[at], other=len(self._first_steps) + self._labels[label]
             )
-        return memory.plan([*self._first_steps, *self._steps], self._slot_count, len(self._graph.inputs))
+        program = memory.plan([*self._first_steps, *self._steps], self._slot_count, len(self._graph.inputs))
+        return dataclasses.replace(program, cells=tuple(self._graph.cells))
 
     def _slot(self, holder: Any) -> int:
         if holder not in self._slots:
@@ -162,6 +193,15 @@ class Lowering:
                 add(Step("count_given", self._slot(item.variable), sizes=arguments))
             case Default(tensors=[tensor, value]):
                 add(Step("default", self._slot(tensor), self._slot(value)))
+            case Recall():
+                initial = (self._size(item.initial),)
+                add(Step("recall", self._slot(item.variable), item.axis, initial, storage=item.cell))
+            case Load(tensors=[tensor]):
+                self._define("load", tensor)
+                self._steps[-1] = dataclasses.replace(self._steps[-1], storage=item.cell)
+            case Splice(tensors=[tensor, rows]):
+                facts = self._size(item.keep), int(item in self._overwriting)
+                add(Step("splice", self._slot(tensor), self._slot(rows), facts, storage=item.cell))
             case Label():
                 self._labels[item] = len(self._steps)
             case Jump():

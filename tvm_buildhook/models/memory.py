@@ -20,7 +20,7 @@ def _slots(step: Step) -> Iterator[int]:
         yield from (size.parameter for size in step.sizes if isinstance(size, Given))
     if step.kind in ("allocate", "copy", "append"):
         yield step.slot
-    if step.kind in ("view", "default", "copy", "append", "read", "return"):
+    if step.kind in ("view", "default", "copy", "append", "read", "return", "splice"):
         yield step.other
 
 

@@ -58,7 +58,7 @@ class Models:
             with failures.caught(), _blaming(file.path, name):
                 paths, record = open_model(request.root, file)
                 items += [Input("content", relative_name(p, request.root), file_digest(p)) for p in paths]
-                found[name] = Model(name, file.path, record, list(survey.kernels))
+                found[name] = Model(name, file.path, record, list(survey.kernels), file)
         failures.report()
         for level, offer in survey.models.items():
             for source, model in offer:

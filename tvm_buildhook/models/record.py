@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import tvm_ffi
 from tvm import tirx
 
+from ..plan.steps import Cell
 from ..tir.ir import DIVISIONS, Buffer, Var, dtype, nodes, rewrite, same
 from ..util.errors import BuildError
 from . import extents
@@ -89,6 +90,35 @@ class Default(Event):
     """Makes its second tensor stand for its first, which is an input, if the call left that out."""
 
 
+@dataclass(frozen=True, eq=False)
+class Recall(Event):
+    """Sets the variable to the size of an axis of one of the state's cells."""
+
+    variable: Var
+    cell: int
+    axis: int
+    initial: Extent  # in a new state
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Event):
+    """Makes its tensor what the cell holds, which must have that shape. In a new state it is zeros."""
+
+    cell: int
+
+
+@dataclass(frozen=True, eq=False)
+class Splice(Event):
+    """Makes its first tensor the cell's next value: the first rows of the old one, then its second tensor."""
+
+    cell: int
+    keep: Extent
+
+
+class StateArgument:
+    """Stands for the state among a graph's inputs."""
+
+
 class Label(Event):
     """A place to jump to."""
 
@@ -106,9 +136,10 @@ class Labels(NamedTuple):
 
 @dataclass
 class Graph:
-    inputs: list[tuple[str, Any]] = field(default_factory=list)  # each a tensor or a variable
+    inputs: list[tuple[str, Any]] = field(default_factory=list)  # each a tensor, a variable or the state
     optional_inputs: set[Any] = field(default_factory=set)
     outputs: list[tuple[str, Any]] = field(default_factory=list)
+    cells: list[Cell] = field(default_factory=list)  # of the state
     labels: dict[int, Labels] = field(default_factory=dict)  # by output
     items: list[Any] = field(default_factory=list)  # tensors and events
     tensors: dict[Buffer, Any] = field(default_factory=dict)  # by the buffer that stands for each in formulas
@@ -151,6 +182,16 @@ def record(*events: Event) -> None:
     current().items += events
     if any(isinstance(event, Label) for event in events):
         current().axis_sizes.clear()
+
+
+@contextlib.contextmanager
+def inserting(at: int) -> Iterator[None]:
+    """Put what is recorded in this block before the item at that index."""
+    graph = current()
+    end = len(graph.items)
+    graph.axis_sizes.clear()
+    yield
+    graph.items[at:] = [*graph.items[end:], *graph.items[at:end]]
 
 
 def new_variable(name: str, is_size: bool = True) -> Var:

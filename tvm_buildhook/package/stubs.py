@@ -44,6 +44,7 @@ def _definition(
         annotation = {
             "tensor": "_tbh_A" if index == model else "_tbh_Array",
             "scalar": " | ".join(f"_tbh_{name.capitalize()}" for name in scalars),
+            "state": "_tbh.State",
             "opaque": "_tbh_builtins.object",
         }[parameter.kind]
         later = list(enumerate(entry.parameters))[index:]

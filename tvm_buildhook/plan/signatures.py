@@ -35,7 +35,7 @@ Role = Literal["input", "output", "inout"]
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    kind: Literal["tensor", "scalar", "opaque"]
+    kind: Literal["tensor", "scalar", "state", "opaque"]
     dtype: DType = NO_DTYPE
     shape: tuple[Size, ...] = ()
     role: Role = "input"
@@ -61,7 +61,7 @@ class Parameter:
     def type_text(self) -> str:
         if self.kind == "tensor":
             return f"{self.dtype.name}[{', '.join(map(str, self.shape_text))}]"
-        return self.dtype.name or "handle"
+        return self.dtype.name or ("State" if self.kind == "state" else "handle")
 
 
 @dataclass(frozen=True)

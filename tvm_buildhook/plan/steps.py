@@ -10,7 +10,7 @@ from .sizes import Size
 
 Kind = Literal[
     "allocate", "view", "weight", "run", "copy", "append", "assign", "read", "check", "check_index", "jump",
-    "return", "count_given", "default", "draw",
+    "return", "count_given", "default", "draw", "recall", "load", "splice",
 ]  # fmt: skip
 
 
@@ -23,10 +23,20 @@ class Step:
     other: int = 0  # a second slot, or a unit's number, or the step to jump to
     sizes: tuple[Size, ...] = ()
     dtype: DType = NO_DTYPE
-    storage: int = 0
+    storage: int = 0  # or the cell of the state
     text: str = (
         ""  # a message with {} for each of its sizes, the name of a constant, or the nodes that a unit runs
     )
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A tensor of a model's state. Calls add to a cache, replace a recurrent one, and pass a constant on."""
+
+    name: str
+    kind: Literal["cache", "recurrent", "constant"]
+    dtype: DType
+    rank: int
 
 
 @dataclass(frozen=True)
@@ -35,3 +45,4 @@ class Program:
     slots: int
     storages: tuple[Size, ...]  # the bytes of each block of memory that intermediate tensors take turns in
     has_growing_storages: bool  # since some tensor's size depends on the data
+    cells: tuple[Cell, ...] = ()

@@ -9,7 +9,7 @@ from .entries import REQUIRED, Entry, is_tracing
 from .library import Library
 
 if TYPE_CHECKING:
-    from .runtime import Runtime, TvmRuntime
+    from .runtime import Runtime, State, TvmRuntime
     from .tensors import Tensor
 
-__all__ = ["REQUIRED", "Entry", "Library", "Runtime", "Tensor", "TvmRuntime", "is_tracing"]
+__all__ = ["REQUIRED", "Entry", "Library", "Runtime", "State", "Tensor", "TvmRuntime", "is_tracing"]

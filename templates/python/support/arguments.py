@@ -12,6 +12,7 @@ from . import entries
 from .entries import Entry
 from .frameworks import ANY_FRAMEWORK, MASKED, framework_of, is_masked
 from .library import FLOAT, INT
+from .runtime import State
 
 # tvm-ffi's type indices. The binding takes a tuple of one, a value, and what keeps that alive.
 POINTER, _LIST, _OTHER_OBJECT, _BIG_INTEGER = 4, 71, 74, 78
@@ -97,6 +98,8 @@ def _tensor(entry: Entry, index: int, array: Any, may_copy: bool) -> Any:
 def prepare(entry: Entry, index: int, value: Any, may_copy: bool = False) -> Any:
     if index in entry.tensors:
         return _tensor(entry, index, value, may_copy)
+    if entry.roles[index] == "state":
+        return value._handle if isinstance(value, State) else None  # which the model refuses
     return (_scalar if entry.roles[index] == "scalar" else _handle)(entry, index, value)
 
 

@@ -58,12 +58,14 @@ class Entry:
     def __init__(
         self, library: Any, name: str, names: Sequence[str], roles: Sequence[str], results: tuple[int, ...]
     ) -> None:
-        """A role is "input", "optional", "output", "inout", "scalar" or "opaque".
+        """A role is "input", "optional", "output", "inout", "scalar", "state" or "opaque".
 
         `results` can always be left out.
         """
         self.name, self.names, self.roles, self.usual_results = name, names, roles, results
-        self.tensors = tuple(index for index, role in enumerate(roles) if role not in ("scalar", "opaque"))
+        others = "scalar", "state", "opaque"
+        self.tensors = tuple(index for index, role in enumerate(roles) if role not in others)
+        self.has_handle = "state" in roles or "opaque" in roles  # for which PyTorch's operators have no type
         self.written = tuple(index for index, role in enumerate(roles) if role in ("output", "inout"))
         self.optional = tuple(index for index, role in enumerate(roles) if role == "optional")
         self.library = library

@@ -121,8 +121,9 @@ def _differentiable_call(entry: Entry, values: Sequence[Any]) -> list[Any]:
 
 def _jax_value(entry: Entry, index: int, value: Any) -> Any:
     jax = sys.modules["jax"]
-    if entry.roles[index] == "opaque":
-        raise entry.refuse(TypeError, index, "is a handle, which JAX cannot pass")
+    if entry.roles[index] in ("opaque", "state"):
+        kind = "state" if entry.roles[index] == "state" else "handle"
+        raise entry.refuse(TypeError, index, f"is a {kind}, which JAX cannot pass")
     if index in entry.tensors:
         if isinstance(value, jax.Array) or (value is None and index in (*entry.written, *entry.optional)):
             return value

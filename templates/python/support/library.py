@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .runtime import Runtime, TvmRuntime
+from .runtime import Runtime, State, TvmRuntime
 from .tensors import Tensor
 
 # How the binding reads the objects of a type. interfaces/python/values.c has the same order.
@@ -84,7 +84,7 @@ class Library:
         self.bind_entry, self._add_type, self._add_dtype, self.request = functions[:4]
         self.describe, self.export, self._keep_gil = functions[4:]
         plain = {type(None): NONE, float: FLOAT, int: INT, bool: BOOL, Tensor: OWN, str: TEXT, tuple: RAW}
-        for kind, form in plain.items():
+        for kind, form in (*plain.items(), (State, OWN)):
             self.reads_type(kind, form)
 
     def _learn(self, key: Any, add: Callable[..., bool], *row: Any) -> bool:

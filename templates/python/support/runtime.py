@@ -25,6 +25,37 @@ def _what_was_built(library: Any) -> dict[str, Any]:
     }
 
 
+class State:
+    """What a model keeps from one call to the next. `runtime.new_state` makes one."""
+
+    __slots__ = ("_handle", "_request")
+
+    def __init__(self, request: Callable[..., Any], handle: Any) -> None:
+        self._request, self._handle = request, handle
+
+    @property
+    def length(self) -> int:
+        """How many positions its caches hold."""
+        return int(self._request("state_length", self._handle))
+
+    def reset(self) -> None:
+        """Make it as new, and free its memory."""
+        self._request("reset_state", self._handle)
+
+    def copy(self) -> State:
+        """Give a state that goes on from the same point, independently."""
+        return State(self._request, self._request("copy_state", self._handle))
+
+    def truncate(self, length: int) -> None:
+        """Keep only the first `length` positions of its caches."""
+        self._request("truncate_state", self._handle, operator.index(length))
+
+    def __deepcopy__(self, _: object = None) -> State:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
+
 class _RuntimeBase:
     def __init__(self, library: Any) -> None:
         self._library = library
@@ -171,6 +202,12 @@ class Runtime(_RuntimeBase):
         if not -(1 << 63) <= (number := operator.index(seed)) < 1 << 64:
             raise ValueError(f"seed(): {number} does not fit in 64 bits")
         self._request("seed", number - (number >= 1 << 63) * (1 << 64))
+
+    def new_state(self, model: str) -> State:
+        """Give a state for a model: zeros, with empty caches. Its first call sets its device and sizes."""
+        if model not in self._library.entries:
+            raise ValueError(f"{model!r} is not the name of a model: {', '.join(self._library.entries)}")
+        return State(self._request, self._request("new_state", model))
 
     def trim(self) -> None:
         """Free the temporary buffers that are kept for later calls."""

@@ -70,7 +70,7 @@ def _is_eager() -> bool:
 
 
 def _can_skip_dispatcher(entry: Entry, values: Sequence[Any]) -> bool:
-    if "opaque" in entry.roles:
+    if entry.has_handle:
         return True
     if not _is_eager():
         return False
@@ -122,7 +122,7 @@ def call_with_torch(entry: Entry, arguments: Sequence[Any], left_out: tuple[int,
             values[index] = number_in(entry, index, values[index])
         elif is_tensor:
             check_dense(entry, index, values[index])
-        elif role != "opaque" and index not in left_out:
+        elif index in entry.tensors and index not in left_out:
             foreign.append(index)
     if not left_out and _can_skip_dispatcher(entry, values):
         if not needs_gradient(arguments):

@@ -295,7 +295,7 @@ class Operators:
 
     def _define(self, entry: Entry, left_out: tuple[int, ...], overload: str) -> None:
         operator = Operator(self, entry, left_out)
-        if "opaque" not in entry.roles:  # for which a schema has no type
+        if not entry.has_handle:
             operator.define(overload)
         entry.operators[left_out] = operator
 

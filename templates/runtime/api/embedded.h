@@ -11,9 +11,12 @@ typedef struct {
   void (*release)(void* context, DLDevice device, void* data);
   void* context;
 } TbhAllocator;
+
+/* What a model keeps between calls. */
+typedef struct TbhState TbhState;
 #endif
 
-/* Frees a result. It may be NULL. */
+/* Frees a result or a state. It may be NULL. */
 TBH_HIDDEN void TBH_API(release)(void* result);
 
 /* The same as tbh_tensor, for a language that cannot use an inline function. */
@@ -39,6 +42,21 @@ TBH_HIDDEN int TBH_API(runtime_device_count)(DLDeviceType type, int32_t* count);
 
 /* Sets how many threads the module's CPU kernels use, the caller's included. */
 TBH_HIDDEN int TBH_API(runtime_set_num_threads)(int64_t count);
+
+/* Gives a state for the model of that name: zeros, with empty caches. It takes its device and sizes from its first call. */
+TBH_HIDDEN int TBH_API(runtime_new_state)(const char* model, TbhState** state);
+
+/* Makes a state as new, and frees its memory. */
+TBH_HIDDEN int TBH_API(state_reset)(TbhState* state);
+
+/* Gives a state that goes on from the same point, independently. */
+TBH_HIDDEN int TBH_API(state_copy)(TbhState* state, TbhState** copy);
+
+/* Keeps only the first `length` positions of a state's caches. */
+TBH_HIDDEN int TBH_API(state_truncate)(TbhState* state, int64_t length);
+
+/* Gives how many positions a state's caches hold. */
+TBH_HIDDEN int TBH_API(state_length)(TbhState* state, int64_t* length);
 
 /* Makes the module's random operators repeat from here on. */
 TBH_HIDDEN void TBH_API(runtime_seed)(uint64_t seed);

@@ -130,7 +130,7 @@ typedef struct {
 
 static Verdict match_type(const Binding* binding, int32_t index) {
   const TbhParameter* parameter = &binding->parameters[index];
-  if (parameter->role == TBH_OPAQUE) return FITS;
+  if (parameter->role == TBH_OPAQUE || parameter->role == TBH_STATE) return FITS; /* a model checks its own state */
   if (is_left_out(binding, index)) return TBH_IS_WRITTEN(parameter) || parameter->has_default ? FITS : WRONG_KIND;
   if (parameter->role == TBH_SCALAR) {
     int32_t type = binding->args[index].type_index;

@@ -1,4 +1,4 @@
-/* Runs a model's steps. All that a call changes is in its own frame, so any number can run at once. */
+/* Runs a model's steps. All that a call changes is in its own frame and its state, so any number can run at once. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +25,7 @@ typedef struct {
   Storage* storages;
   TVMFFIAny* results;
   uint64_t next_poll; /* when a loop looks for signals again, or 0 before its first turn */
+  State* state;
 } Frame;
 
 static int size_of(const Frame* frame, const TbhSize* size, int64_t* value) {
@@ -175,6 +176,22 @@ static int give_result(Frame* frame, const TbhStep* step) {
   return copy_data(frame, given, value);
 }
 
+/* The step's slot is what the state's cell `storage` holds. */
+static int load_state(Frame* frame, const TbhStep* step) {
+  DLTensor* tensor = define_tensor(frame, step);
+  return tensor ? load_cell(frame->state, step->storage, tensor) : -1;
+}
+
+/* The step's slot is the next value of the cell `storage`: as many of its rows as the first size says, and then those
+ * of the slot `other`. The second size says whether the old value may be overwritten. */
+static int splice_state(Frame* frame, const TbhStep* step) {
+  int64_t keep = 0;
+  if (size_of(frame, step->sizes, &keep) != 0) return -1;
+  DLTensor* next = &frame->tensors[step->slot];
+  frame->slots[step->slot] = (TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_ptr = next};
+  return splice_cell(frame->state, step->storage, keep, tensor_of(&frame->slots[step->other]), step->sizes[1].value, next);
+}
+
 /* Lets Ctrl-C end a loop. To ask Python takes its lock, so only a long call does, and seldom. */
 static int poll_signals(Frame* frame) {
   uint64_t now = tbh_milliseconds(), due = frame->next_poll;
@@ -214,6 +231,17 @@ static int run_step(Frame* frame, const TbhStep* step, int32_t* next) {
       return 0;
     case TBH_STEP_DRAW: /* a size, if it has one, is the node's seed */
       return set_number(&frame->slots[step->slot], draw(step->num_sizes ? &step->sizes->value : NULL)), 0;
+    case TBH_STEP_RECALL: /* the size of the axis `other` of the cell `storage`, or for a new state the step's size */
+      if (frame->state->is_started) {
+        value = frame->state->cells[step->storage].shape[step->other];
+      } else if (size_of(frame, step->sizes, &value) != 0) {
+        return -1;
+      }
+      return set_number(&frame->slots[step->slot], value), 0;
+    case TBH_STEP_LOAD:
+      return load_state(frame, step);
+    case TBH_STEP_SPLICE:
+      return splice_state(frame, step);
     case TBH_STEP_RETURN:
       return give_result(frame, step);
     default:
@@ -234,12 +262,16 @@ TBH_PACKED(tbh_run_model) {
   Binding binding = {call->binding.parameters, call->binding.num_parameters, slots, model->num_slots};
   int64_t* shapes = (int64_t*)(slots + values);
   DLTensor* tensors = (DLTensor*)(shapes + count * axes);
-  Frame frame = {call, model, binding, slots, slots + count, tensors, shapes, (Storage*)(tensors + count), result, 0};
+  Frame frame = {call, model, binding, slots, slots + count, tensors, shapes, (Storage*)(tensors + count), result, 0, NULL};
   int status = 0;
+  for (int32_t i = 0; model->num_cells && i < binding.num_parameters; ++i) {
+    if (binding.parameters[i].role == TBH_STATE && !(frame.state = begin_changes(call, &slots[i]))) status = -1;
+  }
   for (int32_t next = 0; status == 0 && next < model->num_steps;) {
     const TbhStep* step = &model->steps[next++];
     status = run_step(&frame, step, &next);
   }
+  if (frame.state) status = end_changes(frame.state, status);
   for (int32_t i = 0; i < model->num_storages; ++i) {
     if (frame.storages[i].data) free_workspace(call->device.device_type, call->device.device_id, frame.storages[i].data);
   }

@@ -60,6 +60,16 @@ int TBH_API(runtime_constant)(const char* name, void** result) {
   return give_tensor(find_constant(&(TVMFFIAny){.type_index = kTVMFFIRawStr, .v_c_str = name}), result);
 }
 
+int TBH_API(runtime_new_state)(const char* model, TbhState** state) {
+  const TbhEntry* entry = find_entry(&(TVMFFIAny){.type_index = kTVMFFIRawStr, .v_c_str = model});
+  return (*state = entry ? new_state(entry) : NULL) ? 0 : report(-1);
+}
+
+int TBH_API(state_reset)(TbhState* state) { return report(reset_state(state)); }
+int TBH_API(state_copy)(TbhState* state, TbhState** copy) { return (*copy = copy_state(state)) ? 0 : report(-1); }
+int TBH_API(state_truncate)(TbhState* state, int64_t length) { return report(truncate_state(state, length)); }
+int TBH_API(state_length)(TbhState* state, int64_t* length) { return report(read_length(state, length)); }
+
 int TBH_API(runtime_copy)(DLTensor* to, const DLTensor* from) { return report(copy_and_check(to, from)); }
 int TBH_API(runtime_synchronize)(DLDevice device) { return report(synchronize(device)); }
 int TBH_API(runtime_device_count)(DLDeviceType type, int32_t* count) { return report(count_devices(type, count)); }

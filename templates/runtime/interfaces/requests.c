@@ -20,6 +20,11 @@
  *   ("constant", name) -> Tensor               over read-only pages
  *   ("builtin", device_type, name, arguments...)   calls a function that the driver has for host code
  *   ("device_code", target, module) -> bytes   the one piece of code in that module of the blob
+ *   ("new_state", model) -> Object
+ *   ("copy_state", state) -> Object
+ *   ("reset_state", state)
+ *   ("truncate_state", state, length)
+ *   ("state_length", state) -> int
  */
 #include <string.h>
 
@@ -87,6 +92,11 @@ static int return_empty(DLDevice device, const TVMFFIAny* dtype, const TVMFFIAny
   free(like.shape);
   return status;
 }
+
+/* `state` is NULL after a failure. */
+static int return_state(State* state, TVMFFIAny* result) { return state ? (*result = object_value(state), 0) : -1; }
+
+static int return_new_state(const TbhEntry* entry, TVMFFIAny* result) { return entry ? return_state(new_state(entry), result) : -1; }
 #endif
 
 static TBH_PACKED(serve_request) {
@@ -106,6 +116,11 @@ static TBH_PACKED(serve_request) {
   if (IS_REQUEST("copy", 2)) return copy_and_check(tensor_of(&args[1]), tensor_of(&args[2]));
   if (IS_REQUEST("device_code", 2)) return return_device_code(&args[1], args[2].v_int64, result);
   if (IS_REQUEST("constant", 1)) return return_tensor(find_constant(&args[1]), result);
+  if (IS_REQUEST("new_state", 1)) return return_new_state(find_entry(&args[1]), result);
+  if (IS_REQUEST("copy_state", 1)) return return_state(copy_state(state_in(&args[1])), result);
+  if (IS_REQUEST("reset_state", 1)) return reset_state(state_in(&args[1]));
+  if (IS_REQUEST("truncate_state", 2) && args[2].type_index == kTVMFFIInt) return truncate_state(state_in(&args[1]), args[2].v_int64);
+  if (IS_REQUEST("state_length", 1)) return return_integer(kTVMFFIInt, 0, result), read_length(state_in(&args[1]), &result->v_int64);
   if (num_args >= 3 && is_string(args, "builtin")) return call_builtin(args + 1, num_args - 1, result);
   if (num_args >= 4 && is_string(args, "empty")) {
     return return_empty(device_in(args + 1), &args[3], args + 4, num_args - 4, result);

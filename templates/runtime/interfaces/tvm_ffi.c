@@ -16,9 +16,9 @@ static const Ffi* require_ffi(const char* what) {
   return ffi;
 }
 
-/* Replaces an object with one that tvm-ffi has made, since it may keep more in one than the layout says. */
+/* Replaces an object with one that tvm-ffi has made, since it may keep more in one than the layout says. A state stays. */
 static int hand_over(TVMFFIAny* value) {
-  const Ffi* ffi = value->type_index >= kTVMFFIStaticObjectBegin ? find_ffi() : NULL;
+  const Ffi* ffi = value->type_index > kTVMFFIObject ? find_ffi() : NULL;
   if (!ffi) return 0;
   TVMFFIAny own = *value;
   int status;

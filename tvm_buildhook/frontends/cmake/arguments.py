@@ -103,7 +103,7 @@ def _read_options(words: Sequence[str]) -> dict[str, Any]:
     return table
 
 
-def _read_models(words: Sequence[str], sizes: Sequence[str]) -> dict[str, Any]:
+def _read_models(words: Sequence[str], options: Sequence[str]) -> dict[str, Any]:
     models: dict[str, Any] = {}
     for word in words:
         name, equals, path = word.partition("=")
@@ -112,12 +112,21 @@ def _read_models(words: Sequence[str], sizes: Sequence[str]) -> dict[str, Any]:
             raise BuildError(f'MODELS: "{word}" is not <name>=<file>')
         if name in models:
             raise BuildError(f'MODELS: "{name}" is given twice')
-        models[name] = {"path": path, "sizes": {}}
-    for word in sizes:
-        match = re.fullmatch(r"models\.([^.]+)\.sizes\.(.+)=(\d+)", word)
+        models[name] = {"path": path, "sizes": {}, "state": {}}
+    for word in options:
+        match = re.fullmatch(
+            r"models\.([^.]+)\.(sizes(?=\..+=\d+$)|state(?=\.)|last-position(?==))\.?(.*)=(.+)", word
+        )
         if not match or match[1] not in models:
-            raise BuildError(f'OPTIONS: "{word}" is not models.<one of MODELS>.sizes.<axis>=<number>')
-        models[match[1]]["sizes"][match[2]] = int(match[3])
+            raise BuildError(
+                f'OPTIONS: "{word}" is not models.<one of MODELS>.sizes.<axis>=<number>, '
+                ".state.<input>=<output> or .last-position=<outputs>"
+            )
+        name, key, item, text = match.groups()
+        if key == "last-position":
+            models[name][key] = text.split(",")
+        else:
+            models[name][key][item] = int(text) if key == "sizes" else text
     return models
 
 
@@ -142,15 +151,15 @@ def read_call(arguments: Sequence[str]) -> Call:
             raise BuildError(f"SYSTEM_LIB cannot go with {keyword}: declare a module for each")
     if "PREFIX" in given and not is_system_lib:
         raise BuildError("PREFIX needs SYSTEM_LIB")
-    sizes = [word for word in given.get("OPTIONS", ()) if word.startswith("models.")]
+    of_models = [word for word in given.get("OPTIONS", ()) if word.startswith("models.")]
     table = {
         "name": "kernels",
-        **_read_options([word for word in given.get("OPTIONS", ()) if word not in sizes]),
+        **_read_options([word for word in given.get("OPTIONS", ()) if word not in of_models]),
     }
     for key, keyword in _KEYS.items():
         if keyword in given:
             table[key] = given[keyword] if keyword in _LISTS else given[keyword][0]
-    table["models"] = _read_models(given.get("MODELS", ()), sizes)
+    table["models"] = _read_models(given.get("MODELS", ()), of_models)
     module = _read_module(table)
     if "PYTHON_MODULE" not in given:  # the name then need not suit Python
         module = dataclasses.replace(module, name=name)

@@ -21,6 +21,7 @@ class Model:
     source: str  # as shown to the user
     record: Recorder
     levels: list[Level]
+    file: ModelFile | None = None
 
 
 def open_model(root: Path, model: ModelFile) -> tuple[list[Path], Recorder]:

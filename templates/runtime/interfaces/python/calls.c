@@ -183,6 +183,10 @@ static bool read_plain(PythonCall* call) {
     Held* held = &call->held[i];
     if (!(held->row = row_of(tables, call->objects[i]))) return false;
     Form form = held->row->form;
+    if (parameter->role == TBH_STATE) {
+      if (form == FORM_OWN && read_value(tables, call->objects[i], held, &call->args[i])) continue;
+      return false;
+    }
     bool is_tensor = form >= FORM_NUMPY && form <= FORM_TORCH, is_number = form >= FORM_BOOL && form <= FORM_FLOAT;
     if (form != FORM_NONE && !(is_tensor ? TBH_IS_TENSOR(parameter) : is_number && parameter->role == TBH_SCALAR)) return false;
     returns |= form == FORM_NONE && TBH_IS_WRITTEN(parameter);

@@ -9,7 +9,7 @@ static struct {
   PYTHON_FUNCTIONS(DECLARE_POINTER)
 } py;
 
-#define TENSOR_CAPSULE "tvm_buildhook.tensor" /* it holds a reference to a tensor object */
+#define TENSOR_CAPSULE "tvm_buildhook.tensor" /* it holds a reference to a tensor object, or to a state */
 #define MOST_TYPES 48
 #define FEW_AXES 8
 
@@ -190,7 +190,7 @@ static PyObject* call_and_drop(PyObject* name, PyObject** arguments, size_t coun
 
 static void delete_tensor_capsule(PyObject* capsule) { release_object(py.PyCapsule_GetPointer(capsule, TENSOR_CAPSULE)); }
 
-/* A tensor becomes one of the support package's. The value keeps its own reference. */
+/* A tensor becomes one of the support package's, and a state a capsule. The value keeps its own reference. */
 static PyObject* to_python(const Tables* tables, const TVMFFIAny* value) {
   const TVMFFIByteArray* text;
   PyObject* capsule;
@@ -206,9 +206,11 @@ static PyObject* to_python(const Tables* tables, const TVMFFIAny* value) {
       return text = object_body(value->v_obj), py.PyUnicode_DecodeUTF8(text->data, (Py_ssize_t)text->size, "replace");
     case kTVMFFIBytes:
       return text = object_body(value->v_obj), py.PyBytes_FromStringAndSize(text->data, (Py_ssize_t)text->size);
+    case kTVMFFIObject:
     case kTVMFFITensor:
       if (!(capsule = py.PyCapsule_New(value->v_obj, TENSOR_CAPSULE, delete_tensor_capsule))) return NULL;
       retain_object(value->v_obj);
+      if (value->type_index == kTVMFFIObject) return capsule;
       return call_and_drop(tables->names.tensor, (PyObject*[]){tables->library, capsule}, 2);
     default:
       return new_reference(tables->none);
