@@ -144,10 +144,10 @@ def conversation(name, first_shapes, calls, declared=None):
     inputs, outputs = ([value.name for value in values] for values in (graph.graph.input, graph.graph.output))
     pairs = find_pairs(keys["state"], inputs, outputs)
     kept = {given: np.zeros(shape, "float32") for given, shape in zip(pairs, first_shapes, strict=True)}
-    turns = []
+    inputs, turns = [given for given in inputs if given not in pairs], []
     for arguments in calls:
         found = dict(
-            zip(outputs, session.run(None, dict(zip(inputs, arguments, strict=False)) | kept), strict=True)
+            zip(outputs, session.run(None, dict(zip(inputs, arguments, strict=True)) | kept), strict=True)
         )
         kept |= {given: found[made] for given, made in pairs.items() if found[made].shape != (0, 2, 1, 4)}
         turns.append(

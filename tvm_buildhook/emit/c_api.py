@@ -51,7 +51,7 @@ def _passing(entry: Entry, index: int, name: str) -> tuple[str, list[str]]:
     """Give a parameter's C type, and the statements that put it among the packed arguments."""
     parameter, slot = entry.parameters[index], f"args[{index}]"
     if parameter.kind == "state":
-        return "TbhState*", [f"{slot}.type_index = kTVMFFIObject, {slot}.v_ptr = {name};"]
+        return "struct TbhState*", [f"{slot}.type_index = kTVMFFIObject, {slot}.v_ptr = {name};"]
     if parameter.kind != "scalar":
         is_tensor = parameter.kind == "tensor"
         c_type = f"{'' if parameter.is_written else 'const '}DLTensor*" if is_tensor else "void*"

@@ -25,6 +25,8 @@ _INCLUDES = f"""\
 #endif
 #endif
 #include "{DLPACK_HEADER}"
+
+struct TbhState;
 """
 
 

@@ -43,7 +43,10 @@ def parameter_names(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
 
 def file_names(graph: Graph) -> tuple[list[str], list[str]]:
     """Give the names of the inputs and of the outputs: the file's, or where it has none the parameter's."""
-    given = [[name for name, _ in values] for values in (graph.inputs, graph.outputs)]
+    # PyTorch numbers the items of a tuple.
+    given = [
+        [name * (name != str(at)) for at, (name, _) in enumerate(x)] for x in (graph.inputs, graph.outputs)
+    ]
     names = [own or made for own, made in zip([*given[0], *given[1]], parameter_names(*given), strict=True)]
     return names[: len(graph.inputs)], names[len(graph.inputs) :]
 
