@@ -24,6 +24,7 @@ SUITES = (
     "layers",
     "models",
     "inference",
+    "chat",
     "forests",
     "embed",
     "constants",

@@ -1,8 +1,8 @@
 """Builds an example's wheel, installs it where there is no TVM, and runs it.
 
-    python scripts/example.py [minilm | whisper FILE.wav] [arguments for `pip wheel`, such as -C targets=cpu]
+    python scripts/example.py [minilm | chat | whisper FILE.wav] [options of `pip wheel`, as -C targets=cpu]
 
-The default example is four kernels. `minilm` and `whisper` are whole models, which it downloads.
+The default example is four kernels. The others are whole models, which it downloads.
 """
 
 import shutil
@@ -14,6 +14,8 @@ from environment import ROOT, make_venv, run
 match sys.argv[1:]:
     case ["minilm", *options]:
         name, program = "minilm", [str(ROOT / "build" / "example" / "project" / "rank.py")]
+    case ["chat", *options]:
+        name, program = "chat", ["-m", "smol_chat"]
     case ["whisper", sound, *options] if Path(sound).is_file():
         name, program = "whisper", ["-m", "whisper_tiny", str(Path(sound).resolve())]
     case ["whisper", *_]:
@@ -30,7 +32,8 @@ pyproject = (project / "pyproject.toml").read_text(encoding="utf-8")
 pyproject = pyproject.replace("file:///path/to/tvm-buildhook", ROOT.as_uri())
 (project / "pyproject.toml").write_text(pyproject, encoding="utf-8")
 if name:
-    run(*pip, "install", "huggingface_hub", "onnxruntime")
+    to_quantize = ["onnxruntime-genai", "onnx-ir", "torch", "transformers"] * (name == "chat")
+    run(*pip, "install", "huggingface_hub", "onnxruntime", *to_quantize)
     run(python, project / "download.py")
 run(*pip, "wheel", "--no-deps", *options, "--wheel-dir", folder / "dist", project)
 run(*pip, "install", *(folder / "dist").glob("*.whl"))

@@ -411,7 +411,8 @@ def test_the_chat_example(tmp_path, frameworks_python):
     python = make_venv(tmp_path / "venv", Project(example).wheel(timeout=1800))
     questions, ids, answers = ["What is the capital of France?", "And of Italy?"], [], ""
     for at, question in enumerate(questions):
-        text = "<|im_start|>system\nYou are a helpful assistant." * (at == 0)
+        text = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face"
+        text *= at == 0
         text += f"<|im_end|>\n<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
         ids += tokenizer(f"encode({text!r}).ids")
         ids += (answer := reply(ids, 500))

@@ -16,20 +16,16 @@ from .features import RATE, SAMPLES, log_mel
 _HERE = Path(__file__).parent
 _CONFIG = json.loads((_HERE / "generation_config.json").read_text(encoding="utf-8"))
 _TOKENIZER = Tokenizer.from_file(str(_HERE / "tokenizer.json"))
-_LAYERS, _HEADS, _WIDTH = 4, 6, 64
 
 
 def _tokens(sound: NDArray[np.float32], prompt: list[int]) -> list[int]:
     """Take the likeliest token each time."""
     heard, end = nets.encode(log_mel(sound)[None]).last_hidden_state, _CONFIG["eos_token_id"]
-    # Each layer has keys and values of the text, and then of the sound. The first step reads none of them.
-    cache = [np.zeros((1, _HEADS, 0, _WIDTH), np.float32)] * (4 * _LAYERS)
+    state = nets.runtime.new_state("decode")
     found: list[int] = []
     while len(prompt) + len(found) < _CONFIG["max_length"]:
-        logits, *new = nets.decode(
-            np.array([found[-1:] or prompt], np.int64), heard, *cache, np.array([bool(found)])
-        )
-        cache = [cache[at] if found and at % 4 >= 2 else each for at, each in enumerate(new[: len(cache)])]
+        ids, has_cache = np.array([found[-1:] or prompt], np.int64), np.array([bool(found)])
+        logits = nets.decode(ids, heard, has_cache, state).logits
         scores = logits[0, -1, : end + 1]  # the rest are timestamps and other marks
         scores[[token for token in _CONFIG["suppress_tokens"] if token < end]] = -np.inf
         if (token := int(scores.argmax())) == end:
