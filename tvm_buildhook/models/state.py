@@ -175,7 +175,7 @@ class Keeper:
             cell = Cell(pair.name, kind, dtype_named(pair.old.dtype), pair.old.rank)  # type: ignore[arg-type]
             own = [None if extents.is_known(size) else starts[size] for size in pair.old.shape]
             self._layouts.append(_Layout(cell, pair.growing_axis or 0, own))
-        return names_hold(axes, starts, set(self._given))
+        return names_hold(graph, axes, starts, set(self._given))
 
     def _load(self, graph: Graph, pairs: Sequence[_Pair]) -> list[Tensor]:
         """Give the sizes their values, and give what each cell holds."""

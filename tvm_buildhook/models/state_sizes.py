@@ -31,7 +31,7 @@ class Start:
 
 
 def _value(extent: Extent, values: Mapping[Var, Extent]) -> Extent:
-    changed = {var: extents.expression(value) for var, value in values.items()}
+    changed = {var: extents.expression(values[var]) for var in _variables(extent) if var in values}
     return extents.simplified(substitute(extents.expression(extent), changed))
 
 
@@ -82,12 +82,19 @@ def find_starts(graph: Graph, axes: Sequence[Axis], given: Collection[Var]) -> d
     return starts
 
 
-def names_hold(axes: Sequence[Axis], starts: Mapping[Var, Start], given: Collection[Var]) -> bool:
-    """Say whether the axes that the file gives one name stay equal from call to call."""
+def names_hold(
+    graph: Graph, axes: Sequence[Axis], starts: Mapping[Var, Start], given: Collection[Var]
+) -> bool:
+    """Say whether the axes that the file gives one name seem to stay equal from call to call.
+
+    Each layer's formula for a length may be another, so they are compared at an example. Calls check too.
+    """
+    example = {var: 3 + at for at, var in enumerate(graph.variables)}
+    for var, size in graph.definitions.items():
+        example[var] = _value(size, example)
     firsts: dict[Var, Sequence[Extent]] = {}
     for axis in (axis for axis in axes if not starts[axis.size].is_tied):
-        first = firsts.setdefault(axis.size, axis.outcomes)
-        is_alike = len(first) == len(axis.outcomes) and all(map(extents.is_same, first, axis.outcomes))
-        if axis.size in given or not is_alike:
+        found = [_value(size, example) for size in axis.outcomes]
+        if axis.size in given or firsts.setdefault(axis.size, found) != found:
             return False
     return True
