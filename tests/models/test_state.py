@@ -1,6 +1,7 @@
 """A model's state: its numbers, what it refuses, and that a cache grows in place."""
 
 import ast
+import itertools
 import pickle
 import shutil
 import sys
@@ -78,55 +79,103 @@ def test_conversations_on_a_gpu(tmp_path, install, device):
     with_conversations(install(wheel)).run(converse, device)
 
 
+def watch(*names):
+    """No kernel's result is as large as a cache, and each cache is read in one place until it doubles."""
+    import ctypes
+
+    from demo import ops
+
+    kernels = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_int32)
+    def observe(unit, operands, count):
+        """Note each tensor's address and shape. A DLTensor's words are data, device, rank and shape."""
+        tensors = [operands[2 * i + 1] for i in range(count) if operands[2 * i] & 0xFF == 7]
+        words = [(ctypes.c_int64 * 4).from_address(address) for address in tensors]
+        shapes = [(ctypes.c_int64 * (w[2] & 0xFF)).from_address(w[3]) for w in words]
+        kernels.append([(w[0], tuple(shape)) for w, shape in zip(words, shapes, strict=True)])
+
+    def ragged(n, length):
+        mask = np.ones((2, length + n), "int64")
+        mask[1, 98:100] = 0
+        return np.ones((2, n, 64), "f4"), mask, pick
+
+    def exported(n, length):
+        return np.ones((1, n), "int64"), np.ones((1, length + n), "int64"), np.arange(n)[None] + length
+
+    pick, sound = np.array([0]), np.ones((1, 2, 300, 4), "f4")
+    cases = {
+        "attend": (16, lambda n, _: (np.zeros((1, n), "int64"), pick)),
+        "grouped": (32, ragged),
+        "merged": (8, lambda n, length: (np.ones((1, 2, n, 4), "f4"), sound, np.array([length > 0]))),
+    }
+    for name in names:
+        (row, arguments), state, places = cases.get(name, (32, exported)), ops.runtime.new_state(name), []
+        getattr(ops, name)(*arguments(100, 0), state)
+        ops.runtime._request("observe_steps", ctypes.cast(observe, ctypes.c_void_p).value)
+        for length in range(100, 250):
+            kernels.clear()
+            getattr(ops, name)(*arguments(1, length), state)
+            assert all(np.prod(tensors[-1][1]) < row * length for tensors in kernels if tensors), name
+            every = [tensor for tensors in kernels for tensor in tensors if len(tensor[1]) == 4]
+            read = {at for at, shape in every if shape[:1] == (length + 1,) or shape == sound.shape}
+            places += [read] * (read not in places[-1:])
+        ops.runtime._request("observe_steps", 0)
+        assert len(places) == 2 and all(len(read) == 2 for read in places), (name, places)
+
+
 def test_a_token_copies_no_old_row(site):
-    def watch():
-        import ctypes
+    site.run(watch, "attend", "grouped", "merged")
 
-        from demo import ops
 
-        kernels = []
+@pytest.mark.long
+def test_what_pytorchs_exporters_write(tmp_path, install, frameworks_python):
+    def export():
+        import torch
+        import transformers
 
-        @ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_int32)
-        def observe(unit, operands, count):
-            """Note each tensor's address and size. A DLTensor's words are data, device, rank and shape."""
-            tensors = [operands[2 * i + 1] for i in range(count) if operands[2 * i] & 0xFF == 7]
-            words = [(ctypes.c_int64 * 4).from_address(address) for address in tensors]
-            shapes = [(ctypes.c_int64 * (w[2] & 0xFF)).from_address(w[3]) for w in words]
-            kernels.append(
-                [(w[0], int(np.prod(list(shape)))) for w, shape in zip(words, shapes, strict=True)]
-            )
+        sizes = {
+            "hidden_size": 64,
+            "intermediate_size": 96,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+        }
+        config = transformers.LlamaConfig(vocab_size=100, num_hidden_layers=1, **sizes)
 
-        def ragged(n, length):
-            mask = np.ones((2, length + n), "int64")
-            mask[1, 98:100] = 0
-            return np.ones((2, n, 64), "f4"), mask, pick
+        class Net(transformers.LlamaForCausalLM):
+            def forward(self, ids, mask, positions, keys, values):
+                (cache := transformers.DynamicCache()).update(keys, values, 0)
+                return (
+                    super().forward(ids, mask, positions, cache).logits,
+                    cache.layers[0].keys,
+                    cache.layers[0].values,
+                )
 
-        pick, sound = np.array([0]), np.ones((1, 2, 300, 4), "f4")
-        for name, row, arguments in [
-            ("attend", 16, lambda n, _: (np.zeros((1, n), "int64"), pick)),
-            ("grouped", 32, ragged),
-            ("merged", 8, lambda n, length: (np.ones((1, 2, n, 4), "f4"), sound, np.array([length > 0]))),
-        ]:
-            state, places = ops.runtime.new_state(name), []
-            getattr(ops, name)(*arguments(100, 0), state)
-            ops.runtime._request("observe_steps", ctypes.cast(observe, ctypes.c_void_p).value)
-            for length in range(100, 250):
-                kernels.clear()
-                getattr(ops, name)(*arguments(1, length), state)
-                assert all(tensors[-1][1] < row * length for tensors in kernels if tensors), (
-                    name
-                )  # its result
-                read = {
-                    at for tensors in kernels for at, size in tensors if size in (row * (length + 1), 2400)
-                }
-                places += [read] * (read not in places[-1:])
-            ops.runtime._request("observe_steps", 0)
-            assert len(places) == 2 and all(len(read) == 2 for read in places), (
-                name,
-                places,
-            )  # it doubled once
+        inputs = ["ids", "mask", "positions", "past.key", "past.value"]
+        axes = [{0: "b", 1: "n"}, {0: "b", 1: "total"}, {0: "b", 1: "n"}, *[{0: "b", 2: "past"}] * 2]
+        example = *(torch.ones(2, n).long() for n in (3, 8, 3)), *(torch.randn(2, 2, 5, 16) for _ in "kv")
+        names = {"input_names": inputs, "output_names": ["logits", "present.key", "present.value"]}
+        net = Net(config).eval()
+        torch.onnx.export(net, example, "dynamo.onnx", dynamic_shapes=axes, **names)
+        torch.onnx.export(
+            net,
+            example,
+            "traced.onnx",
+            dynamic_axes=dict(zip(inputs, axes, strict=True)),
+            dynamo=False,
+            **names,
+        )
 
-    site.run(watch)
+    Site(frameworks_python, tmp_path).run(export)
+    keys = {"state": CACHES, "last-position": ["logits"]}
+    models = {name: (onnx.load(tmp_path / f"{name}.onnx"), keys) for name in ("dynamo", "traced")}
+    ids, spans = np.random.default_rng(0).integers(0, 100, (2, 14)), itertools.pairwise([0, 3, 4, 5, 13, 14])
+    calls = [(ids[:, a:b], np.ones((2, b), "int64"), np.tile(np.arange(a, b), (2, 1))) for a, b in spans]
+    turns = [conversation(name, [(2, 2, 0, 16)] * 2, calls, models[name]) for name in models]
+    site = install(stateful_project(tmp_path / "project", models).wheel())
+    (site.folder / "turns.pickle").write_bytes(pickle.dumps(turns))
+    site.run(converse, "cpu")
+    site.run(watch, *models)
 
 
 def test_what_is_refused(site):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from tvm import ir
+from tvm import ir, tirx
 
-from ..tir.ir import Expr, Load, Var, loads, rewrite, substitute
+from ..tir.ir import DIVISIONS, Expr, Load, Var, constant, loads, nodes, rewrite, substitute
 from . import extents
 from .extents import Extent, Shape
 from .record import Graph
 from .tensors import Formula, Tensor, View, has_long_subscripts, new_axes
+
+_DEEPEST_DEFINITION = 4  # of sizes in terms of other sizes
 
 
 def reshaped_index(index: Sequence[Extent], shape: Shape, other: Shape) -> list[Extent]:
@@ -35,6 +37,36 @@ def at_index(body: Expr, axes: Sequence[Var], index: Sequence[Extent]) -> Expr:
     return rewrite(substitute(body, point), ir.TensorLoad, simplified)
 
 
+def _unless_empty(shape: Shape, stored: Tensor, definitions: Mapping[Var, Extent]) -> Shape:
+    """Simplify the shape of a move of `stored`, for the calls in which it has elements.
+
+    To a Reshape a size of 0 means something else, so its formulas have cases for that.
+    """
+    plain: dict[Var, Expr] = {}
+
+    def is_positive(size: Expr) -> bool:
+        return extents.implies_zero(extents.simplified(size), stored.shape)
+
+    def simplify(node: Expr) -> Expr:
+        if isinstance(node, tirx.EQ) and constant(node.b) == 0 and is_positive(node.a):
+            return extents.expression(False)
+        if isinstance(node, tirx.Max) and constant(node.b) == 1 and is_positive(node.a):
+            return node.a
+        if isinstance(node, tirx.FloorDiv) and is_positive(node.b):
+            return extents.expression(extents.quotient([node.a], [node.b]))
+        return extents.expression(extents.simplified(node)) if isinstance(node, tirx.Select) else node
+
+    def simplified(size: Extent, depth: int) -> Extent:
+        for var in nodes(size := extents.expression(size), ir.Var):
+            if var in definitions and var not in plain and depth < _DEEPEST_DEFINITION:
+                found = extents.expression(simplified(definitions[var], depth + 1))
+                plain[var] = var if nodes(found, (tirx.Select, *DIVISIONS)) else found
+        kinds = tirx.EQ, tirx.Max, tirx.FloorDiv, tirx.Select
+        return extents.simplified(rewrite(substitute(size, plain), kinds, simplify))
+
+    return tuple(simplified(size, 0) for size in shape)
+
+
 def read_in_place(graph: Graph, stored: Collection[Tensor], aliases: Mapping[Tensor, Formula]) -> None:
     """Have the readers of each move of a `stored` tensor read that instead. An alias is such a move."""
     moves = {tensor.buffer: (move.axes, move.body) for tensor, move in aliases.items()}
@@ -54,7 +86,9 @@ def read_in_place(graph: Graph, stored: Collection[Tensor], aliases: Mapping[Ten
             axes, body = item.axes, item.body
         elif isinstance(item, View) and item.source.buffer in moves and item.dtype == item.source.dtype:
             axes, (source_axes, source) = new_axes(item.rank), moves[item.source.buffer]
-            body = at_index(source, source_axes, reshaped_index(axes, item.shape, item.source.shape))
+            root = graph.tensors[source.source]
+            shapes = (_unless_empty(x.shape, root, graph.definitions) for x in (item, item.source))
+            body = at_index(source, source_axes, reshaped_index(axes, *shapes))
         else:
             continue
         if graph.tensors[body.source] in stored and len(loads(body)) == 1 and not has_long_subscripts(body):
