@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..plan import sizes
@@ -37,10 +37,10 @@ from .record import (
 from .tensors import Computed, Tensor, View, Weight
 
 
-def _overwriting(items: Sequence[Any]) -> set[Splice]:
+def _overwriting(items: Sequence[Any], outputs: Iterable[Tensor]) -> set[Splice]:
     """Give the splices after which nothing reads what their cells held before."""
     old = {item.cell: item.tensors[0] for item in items if isinstance(item, Load)}
-    found, read = set(), set[Tensor]()
+    found, read = set(), {tensor.root for tensor in outputs}
     for item in reversed(items):
         if isinstance(item, Splice) and old[item.cell] not in read:
             found.add(item)
@@ -79,7 +79,7 @@ class Lowering:
     def program(self) -> Program:
         outputs = dict(enumerate((tensor for _, tensor in self._graph.outputs), len(self._graph.inputs)))
         items = fuse(self._graph.items, outputs.values())
-        self._overwriting = _overwriting(items)
+        self._overwriting = _overwriting(items, outputs.values())
         once = [item.tensors[0] for item in items if isinstance(item, Allocate) and len(item.tensors) == 1]
         stacks = [item.tensors[0] for item in items if isinstance(item, Append)]
         for index, tensor in outputs.items():
