@@ -16,8 +16,8 @@ MODELS = {
 }
 KEYS = {
     "models": {name: f"{name}.onnx" for name in MODELS},
-    "leading_axes": {"rms_norm": "rows", "rms_norm_backward": "rows"},
-    "backward": {name: f"{name}_backward" for name in ("rms_norm", "pair", "row_sums")},
+    "leading_axes": {"rms_norm": "rows"},
+    "backward": {"rms_norm": True, "pair": "pair_backward", "row_sums": "row_sums_backward"},
 }
 
 
@@ -91,6 +91,7 @@ def test_other_releases_of_pytorch(site, release, files, tmp_path):
     shutil.rmtree(tmp_path / "venv")
 
 
+@pytest.mark.long
 def test_the_training_example(site, tmp_path):
     example = shutil.copytree(REPOSITORY / "example_project" / "pytorch", tmp_path / "example")
     site.install(Project(example).wheel())
