@@ -74,6 +74,17 @@ CASES = {
     "four_bits": n_bits(4, 32, 96, 40, "packed", is_flat=True),
     "two_bits": n_bits(2, 16, 80, 5, "packed"),
     "eight_bits_in_halves": n_bits(8, 32, 40, 16, dtype="float16"),
+    "tied_embedding_in_panels": (
+        graph(
+            "int64[n] at",
+            """table = Reshape(b, flat)  x = ms.GatherBlockQuantized <block_size=32> (table, at, s)
+            y = ms.MatMulNBits <K=64, N=128, block_size=32> (x, b, s)""",
+            b=codes(128, 2, 16),
+            s=scales(128, 2),
+            flat=np.array([128, 32]),
+        ),
+        [(np.array([70]),), (np.arange(0, 128, 9),)],
+    ),
     "float_zero_points_and_groups": n_bits(4, 16, 48, 8, "float", has_groups=True),
     "bnb4": (
         graph(

@@ -60,7 +60,9 @@ def _seen(step: Step, cache: WholeCache | SlidingCache, queries: Extent, causal:
     def element(b: Any, _: Any, query: Any, key: Any) -> Any:
         last = extents.least(step.firsts[b] + query, step.lasts[b]) if causal else step.lasts[b]
         at = cache.position(b, key)
-        return extents.all_of([at <= last, window < 0 or at > last - window])
+        # This follows from the rest, but reads no data. So a schedule can skip the scores that fail it.
+        may_be_seen = not causal or key + queries <= query + step.total
+        return extents.all_of([may_be_seen, at <= last, window < 0 or at > last - window])
 
     return compute((*step.firsts.shape, 1, queries, cache.length), element, inline=True)
 

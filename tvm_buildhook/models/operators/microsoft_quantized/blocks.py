@@ -14,13 +14,14 @@ from ....util.errors import BuildError
 from ... import extents, values
 from ...extents import Extent
 from ...record import agreed, require
-from ...tensors import Tensor, Weight, compute
+from ...tensors import Tensor, View, Weight, compute, reduce
 from ..elementwise import as_factor, clip, where
 from ..indexing import places, taken
 from ..layout import full, replaced, reshaped
 from ..products import matmul
 from ..quantized import Nibbles
 from ..table import choice, operator
+from .words import centred_field, in_panels, in_words
 
 # What each 4-bit code of bitsandbytes stands for. FP4's upper half is its lower one, negated.
 _FP4 = [sign * twelfths / 12 for sign in (1, -1) for twelfths in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
@@ -61,7 +62,10 @@ def _real(x: Expr) -> Expr:
 
 
 def _projected(a: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    result = matmul(as_factor(a), weights)
+    return _finished(a, matmul(as_factor(a), weights), bias)
+
+
+def _finished(a: Tensor, result: Tensor, bias: Tensor | None) -> Tensor:
     return (result + as_factor(bias) if bias else result).astype(a.dtype)
 
 
@@ -105,7 +109,23 @@ def matmul_n_bits(
             return (_real(code) - _real(zeros[block])) * _real(scales[block])
         return _real(code - (_field(zeros, block, bits) if zeros else 2 ** (bits - 1))) * _real(scales[block])
 
-    return _projected(a, compute((K, N), weight, inline=not groups), bias)
+    each = 32 // bits
+    # The dot products of bfloat16 need to see that the weights are small integers.
+    is_usual = not (
+        groups or (zeros and zeros.is_float) or a.dtype == "bfloat16" or K % each or block_size % each
+    )
+    if not is_usual or not a.rank or not (words := in_words(codes)):
+        return _projected(a, compute((K, N), weight, inline=not groups), bias)
+    x, scale_at = as_factor(a), in_panels(scales)
+    agreed(a.shape[-1], K)
+
+    def term(i: Sequence[Any], step: Sequence[Any]) -> Expr:
+        (word, at), block = step, (i[-1], step[0] // (block_size // each))
+        zero = _real(_field(zeros, block, bits)) if zeros else tirx.const(2 ** (bits - 1), "float32")
+        factor = centred_field(words(i[-1], word), at, bits, zero) * _real(scale_at(*block))
+        return tirx.Mul(x[(*i[:-1], word * each + at)], factor)
+
+    return _finished(a, reduce("sum", (*a.shape[:-1], N), [K // each, each], term, is_contraction=True), bias)
 
 
 @operator("com.microsoft.MatMulBnb4")
@@ -140,9 +160,16 @@ def matmul_bnb4(
     return _projected(a, compute((K, N), weight, inline=True))
 
 
-def _unpacked(packed: Tensor, bits: int, length: Extent) -> Tensor:
+def _unpacked(packed: Tensor, bits: int, length: Extent, is_tied: bool = False) -> Tensor:
     agreed(packed.shape[-1], extents.ceil_divide(length * bits, 8))
-    return compute((*packed.shape[:-1], length), lambda *i: _field(packed, i, bits), inline=True)
+    each, shape = 32 // bits, (*packed.shape[:-1], length)
+    if not is_tied or not (words := in_words(packed)):
+        return compute(shape, lambda *i: _field(packed, i, bits), inline=True)
+    return compute(
+        shape,
+        lambda n, k: (words(n, k // each) >> convert(k % each * bits, "int32")) & (2**bits - 1),
+        inline=True,
+    )
 
 
 @operator("com.microsoft.GatherBlockQuantized")
@@ -159,11 +186,12 @@ def gather_block_quantized(
 ) -> Tensor:
     _check_blocks(bits, block_size)
     axis, blocked = (values.axis_of(given, data.rank) for given in (gather_axis, quantize_axis))
-    middle = 0
+    # A reshaped weight is one that a product has too. Stored as that has it, it is in the library once.
+    middle, is_tied = 0, isinstance(data, View) and data.rank == scales.rank == 2
     if not isinstance(data, Nibbles):
         if blocked != data.rank - 1:
             raise BuildError("uint8 data must be quantized along its last axis")
-        data, middle = _unpacked(data, bits, data.shape[-1] * 8 // bits), 2 ** (bits - 1)
+        data, middle = _unpacked(data, bits, data.shape[-1] * 8 // bits, is_tied), 2 ** (bits - 1)
         zeros = zeros and _unpacked(zeros, bits, scales.shape[-1])
     blocks = replaced(data.shape, blocked, extents.ceil_divide(data.shape[blocked], block_size))
     for parameter in filter(None, (scales, zeros)):
@@ -174,11 +202,12 @@ def gather_block_quantized(
     # Unlike Gather, it gives zeros for an index that is out of range.
     is_inside = (indices >= -length) & (indices < length)
     at = clip(where(indices < 0, indices + length, indices).astype("int64"), 0, length - 1)
+    scale_at = in_panels(scales) if is_tied else lambda *block: scales[block]
 
     def weight(*i: Any) -> Expr:
         block = replaced(i, blocked, i[blocked] // block_size)
         centred = convert(data[i], "int32") - (convert(zeros[block], "int32") if zeros else middle)
-        return tirx.Mul(_real(centred), _real(scales[block]))
+        return tirx.Mul(_real(centred), _real(scale_at(*block)))
 
     found = taken(compute(data.shape, weight, inline=True), at, axis)
     is_inside = reshaped(is_inside, (*indices.shape, *[1] * (data.rank - axis - 1)))
