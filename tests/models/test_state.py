@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import ONE_LEVEL, floats, ints, model
+from models.graphs import ONE_LEVEL, floats, ints, model, scalar
 from models.stateful import CACHES, MODELS, RECURRENT, conversation, conversations, stateful_project
 from support import REPOSITORY, Project, Site, cli, make_venv, module_table, raises, run
 
@@ -290,7 +290,8 @@ def test_init_and_check(tmp_path, install):
     (file := tmp_path / "lstm.onnx").write_bytes(RECURRENT.SerializeToString())
     root = tmp_path / "demo"
     assert '{ "*0" = "*n" }' in cli("init", root, "--model", file).stdout
-    assert "lstm on cpu: ok" in cli("check", root).stdout
+    checked = cli("check", root).stdout
+    assert "lstm on cpu: ok" in checked and "not checked: lstm: its `state`" in checked
     install(Project(root).wheel()).run(
         (root / "tests" / "test_ops.py").read_text().replace("32", "1") + "test_lstm()"
     )
@@ -362,6 +363,43 @@ def test_from_c_under_the_sanitizers(tmp_path, sanitizer):
         cwd=tmp_path,
     )
     run(tmp_path / "a.out", env={"TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"})
+
+
+@pytest.mark.long
+def test_unusual_pairs(tmp_path, install):
+    """A number, an input as it is, a cache that loops read whole, rows that go first, and a constant."""
+    odd = model(
+        """(float[n, 3] x, float a0, float[m, 3] b0, float[3, t] c0, float[u, 3] d0, float[2] e0)
+        => (float[?, 3] y, float an, float[?, 3] bn, float[3, ?] cn, float[?, 3] dn, float[2] en) {
+            an = Add(a0, one)  bn = Identity(x)  dn = Concat <axis = 0> (x, d0)  en = Identity(two)
+            turned = Transpose(x)  cn = Concat <axis = 1> (c0, turned)
+            sums = CumSum(c0, axis)  rows = Transpose(sums)  flat = Reshape(cn, shape)
+            all = Concat <axis = 0> (b0, rows, flat, d0)  total = ReduceSum <keepdims = 0> (e0)
+            y = Sum(all, a0, total)
+        }""",
+        one=scalar(1, "float32"),
+        two=floats(2),
+        axis=scalar(1),
+        shape=ints(-1, 3),
+    )
+    sink = model("(float[n] x, float[p] a0) => (float[?] an) { an = Concat <axis = 0> (a0, x) }")
+    models = {"odd": (odd, {"state": {"*0": "*n"}}), "sink": (sink, {"state": {"a0": "an"}})}
+    shapes, calls = [(), (2, 3), (3, 0), (0, 3), (2,)], [(floats(n, 3),) for n in (2, 1, 4, 0, 3)]
+    site = install(stateful_project(tmp_path, models).wheel())
+    (site.folder / "turns.pickle").write_bytes(
+        pickle.dumps([conversation("odd", shapes, calls, models["odd"])])
+    )
+    site.run(converse, "cpu")
+
+    def with_no_output():
+        from demo import ops
+
+        assert "grows in place in its state: c0.\n" in ops.odd.__doc__
+        state = ops.runtime.new_state("sink")
+        assert ops.sink(np.ones(3, "f4"), state) is None and state.length == 3
+
+    site.run(with_no_output)
+    assert "sink(x: float32[n], state: State)" in cli("inspect", site.library()).stdout
 
 
 @pytest.mark.long

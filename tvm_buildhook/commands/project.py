@@ -230,6 +230,11 @@ class Project:
         built = self.build(requests) if requests else []
         self.is_whole = sum(len(r.backends) for r in requests) == sum(len(m.backends) for m in self.modules)
         self.names = {name for module in self.modules for name in module.models}
+        for name, file in (item for config in configs for item in config.models.items()):
+            if (file.state or file.last_position) and (not self.settings.only or name in self.settings.only):
+                self.notes.append(
+                    f"{name}: its `state` and `last-position`, since it is run as its file has it"
+                )
         for each in built:
             plan = each.contents.compiled.plan
             self.names.update(plan.names)

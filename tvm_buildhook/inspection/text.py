@@ -82,7 +82,8 @@ def _tensor(entry: dict[str, Any]) -> str:
 
 
 def _parameter(parameter: dict[str, Any]) -> str:
-    kind = _tensor(parameter) if parameter["kind"] == "tensor" else parameter["dtype"] or "handle"
+    other = parameter["dtype"] or ("State" if parameter["kind"] == "state" else "handle")
+    kind = _tensor(parameter) if parameter["kind"] == "tensor" else other
     return f"{parameter['name']}{'*' * parameter['written']}: {kind}"
 
 

@@ -6,7 +6,7 @@ to know nothing of its capacity.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tvm import ir
@@ -137,6 +137,7 @@ class Keeper:
         read_in_place(graph, {*caches, *self._store(graph, paths, pairs)}, aliases)
         drop_unread(graph, {*handovers, *copies})
         graph.cells = [layout.cell for layout in self._layouts]
+        graph.doc = "\n".join(filter(None, [graph.doc, *_descriptions(graph.cells)]))
         required = sum(value not in graph.optional_inputs for _, value in graph.inputs)
         graph.inputs = [(name + "_" * (name == "state"), value) for name, value in graph.inputs]
         graph.inputs.insert(required, ("state", StateArgument()))
@@ -220,6 +221,13 @@ class Keeper:
                 record(Splice(number, keep, tensors=(cache, rows)))
             new.change(cache[to_front(new.axes, axis)])
         return caches
+
+
+def _descriptions(cells: Sequence[Cell]) -> Iterator[str]:
+    for kind, verb in (("cache", "grows in place"), ("recurrent", "replaces"), ("constant", "passes on")):
+        if names := [cell.name for cell in cells if cell.kind == kind]:
+            shown = ", ".join(names) if len(names) < 5 else f"{names[0]} and {len(names) - 1} others"
+            yield f"What a call {verb} in its state: {shown}."
 
 
 def _with_axis_restored(stored: Tensor, axis: int) -> Formula:
