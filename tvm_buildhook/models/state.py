@@ -7,7 +7,7 @@ to know nothing of its capacity.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import ir
 
@@ -170,10 +170,13 @@ class Keeper:
         self._given, axes = _given_sizes(graph), [axis for pair in pairs for axis in pair.axes()]
         starts = find_starts(graph, axes, set(self._given))
         recurrent = _made_of(graph, [pair.old for pair in pairs])
+        has_cache = any(pair.growing_axis is not None for pair in pairs)
         for pair in pairs:
-            is_constant = pair.is_passed_on and recurrent.isdisjoint(x.value for x in pair.changes)
-            kind = "cache" if pair.growing_axis is not None else "constant" if is_constant else "recurrent"
-            cell = Cell(pair.name, kind, dtype_named(pair.old.dtype), pair.old.rank)  # type: ignore[arg-type]
+            cell = Cell(pair.name, "recurrent", dtype_named(pair.old.dtype), pair.old.rank)
+            if pair.growing_axis is not None:
+                cell = replace(cell, kind="cache")
+            elif has_cache and pair.is_passed_on and recurrent.isdisjoint(x.value for x in pair.changes):
+                cell = replace(cell, kind="constant")
             own = [None if extents.is_known(size) else starts[size] for size in pair.old.shape]
             self._layouts.append(_Layout(cell, pair.growing_axis or 0, own))
         return names_hold(graph, axes, starts, set(self._given))
@@ -190,10 +193,8 @@ class Keeper:
                     continue
                 var, size = shape[axis], substitute(extents.expression(start.size), renamed)
                 if start.is_tied and var not in given:
-                    graph.definitions, shape[axis] = (
-                        {var: size, **graph.definitions},
-                        extents.simplified(size),
-                    )
+                    graph.definitions = {var: size, **graph.definitions}
+                    shape[axis] = extents.simplified(size)
                 elif var not in done:
                     record(Recall(var, number, to_front(order, layout.front).index(axis), size))
                     done.add(var)
@@ -210,7 +211,7 @@ class Keeper:
                     appendings.append((number, pair.old, appending))
                     continue
                 with inserting(paths.end(outcome)):
-                    _replace(number, pair.old, outcome.value, layout.front)
+                    _store_whole(number, pair.old, outcome.value, layout.front)
         for number, old, appending in sorted(appendings, key=lambda each: graph.items.index(each[2].formula)):
             new, axis = appending.formula, appending.axis
             graph.place = new.place
@@ -240,7 +241,7 @@ def _require_sizes(old: Tensor, new: Tensor, axes: Sequence[int]) -> None:
         require(extents.equal(own, made), "a size of {} in the state cannot become {}", own, made)
 
 
-def _replace(cell: int, old: Tensor, new: Tensor, front: int) -> None:
+def _store_whole(cell: int, old: Tensor, new: Tensor, front: int) -> None:
     _require_sizes(old, new, [at for at, size in enumerate(old.shape) if extents.is_known(size)])
     rows = compute(to_front(new.shape, front), lambda *i: new[from_front(i, front)]) if front else new
     record(Splice(cell, 0, tensors=(Tensor(rows.shape, rows.dtype), rows)))
