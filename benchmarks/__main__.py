@@ -25,6 +25,7 @@ SUITES = (
     "layers",
     "models",
     "inference",
+    "chat",
     "forests",
     "embed",
     "constants",
