@@ -10,10 +10,10 @@ import tvm_ffi
 
 from ..plan.entries import Entry, Variant
 from ..plan.request import Request
+from ..planning.levels import Level
 from ..planning.planner import Planner
 from ..planning.routing import Candidate, Choice
 from ..planning.signatures import parameter_names
-from ..planning.survey import Level
 from ..sources.definitions import Definition
 from ..util.errors import BuildError
 from .importers import Model

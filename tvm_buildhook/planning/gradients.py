@@ -5,19 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ..plan.request import Request
 from ..sources.definitions import Definition
 from ..tir.styles import Style, style_of, why_not_unscheduled
 from ..util.errors import BuildError, Failures
 from . import routing
+from .levels import Level
 from .plain_loops import as_formulas, is_plain
 from .routing import Candidate
 from .signatures import parameter_names
-
-if TYPE_CHECKING:
-    from .survey import Level
 
 
 def _is_formula(candidate: Candidate) -> bool:

@@ -13,8 +13,8 @@ from tvm.target import Target
 from ..cache.local import make_key
 from ..plan.entries import Entry, Unit, Variant
 from ..plan.request import Request
+from .levels import Level
 from .planner import Task
-from .survey import Level
 
 
 def add_isa_extensions(

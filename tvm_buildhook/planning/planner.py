@@ -30,12 +30,13 @@ from ..util.inputs import file_digest
 from ..util.names import ascii_name
 from ..util.versions import source_environment
 from . import routing
+from .levels import Level
 from .profiles import profile_of
 from .routing import Candidate, Choice
 from .safety import Findings
 from .selection import in_order
 from .signatures import parameter_names
-from .survey import Level, Survey
+from .survey import Survey
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from ..plan.request import Request
 from ..tir.conflicts import serial
 from ..tir.shapes import shapes_of
 from ..tir.styles import Style
+from .levels import Level
 from .routing import Candidate
-from .survey import Level, Survey
+from .survey import Survey
 
 
 def in_order(candidate: Candidate) -> Candidate:

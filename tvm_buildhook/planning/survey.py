@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tvm import tirx
-from tvm.target import Target
 
 from .. import tvm_patches
 from ..backends import BACKENDS
-from ..backends.base import Backend
-from ..backends.cpu import host_target
 from ..cache.tracking import Tracker
 from ..plan.request import Request
 from ..sources import definitions
@@ -27,15 +24,9 @@ from ..util.errors import Failures
 from ..util.files import relative_name
 from ..util.inputs import Inputs
 from .gradients import add_derived
+from .levels import Level, levels_of
 from .plain_loops import scheduled_form
 from .routing import Candidate, no_target_error
-
-
-@dataclass(frozen=True, eq=False)
-class Level:
-    backend: Backend
-    name: str
-    target: Target  # with its host
 
 
 @dataclass(frozen=True)
@@ -47,17 +38,6 @@ class Survey:
     has_hooks: bool  # a source changed how TVM compiles
     installed_hooks: list[str]  # the digests of the installed modules that did
     database: Any  # MetaSchedule's, or None
-
-
-def _levels(request: Request) -> list[Level]:
-    levels = []
-    for backend in request.backends:
-        backend.prepare()
-        for name in backend.levels(request.platform):
-            config = backend.target(name, request.platform)
-            host = host_target(request.platform) if backend.is_gpu else config
-            levels.append(Level(backend, name, Target(config, host=host)))
-    return levels
 
 
 def _run_source(
@@ -149,7 +129,7 @@ def _survey_foreign(
 def survey_module(request: Request, announce: Callable[[str], None], failures: Failures) -> Survey:
     """A source that fails offers nothing, and its fault goes to `failures`."""
     tvm_patches.install()
-    tracker, levels = Tracker(request.root), _levels(request)
+    tracker, levels = Tracker(request.root), levels_of(request)
     if request.environment and request.sources:
         return _survey_foreign(
             request, start_guest(request, request.environment, announce), levels, tracker, failures

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...config.modules import ModelFile
-from ...planning.survey import Level
+from ...planning.levels import Level
 from ...sources.definitions import RelaxModel
 from ...util.model_files import check_file, tool_versions
 
