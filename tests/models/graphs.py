@@ -10,6 +10,7 @@ from support import Project, run
 
 random = np.random.default_rng(0)
 ONE_LEVEL = {"levels": ["x86-64-v3"]}  # for tests of operators, whose formulas are the same at every level
+GPUS = {"targets": ["cuda", "vulkan"], "cuda": {"archs": ["sm_80"]}}
 
 
 def floats(*shape):
@@ -366,6 +367,37 @@ GRAPHS = {
             }"""
         ),
         [(floats(n, 3),) for n in (2, 5)],
+    ),
+    "a_loop_reads_the_list_that_a_branch_adds_to": (
+        model(
+            """(float[n, 2] x) => (float[?, 2] y) {
+                count = Shape <end = 1> (x)
+                none = SequenceEmpty()
+                all = Loop(count, , none) <body = b(int64 i, bool go, seq(float[2]) list)
+                => (bool again, seq(float[2]) longer) {
+                    again = Identity(go)
+                    row = Gather(x, i)
+                    length = SequenceLength(list)
+                    is_later = Greater(length, zero)
+                    longer = If(is_later) <
+                        then_branch = t() => (seq(float[2]) a) {
+                            last = SequenceAt(list, end)
+                            sum = Add(last, row)
+                            a = SequenceInsert(list, sum)
+                        },
+                        else_branch = e() => (seq(float[2]) b) { b = SequenceConstruct(row, row) }
+                    >
+                }>
+                y = ConcatFromSequence <axis = 0, new_axis = 1> (all)
+            }""",
+            zero=scalar(0),
+            end=scalar(-1),
+        ),
+        [(floats(n, 2),) for n in (1, 4)],
+    ),
+    "axes_that_are_inputs": (
+        model("(float[n, 3] x, int64[1] axes) => (float[?] y) { y = ReduceSum <keepdims = 0> (x, axes) }"),
+        [(floats(2, 3), ints(axis)) for axis in (0, -1)],
     ),
     "a_function_of_the_files": (
         model(

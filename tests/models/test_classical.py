@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import ONE_LEVEL, outcomes
+from models.graphs import GPUS, ONE_LEVEL, outcomes
 from onnx import helper, numpy_helper
 from support import Project, cli, raises
 
@@ -225,7 +225,15 @@ def project_of(root, models, **keys):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    return project_of(tmp_path_factory.mktemp("classical"), {name: case[0] for name, case in CASES.items()})
+    shifted = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
+        graph (float[n, 3] x, float[3] shift = {1, 1, 1}) => (seq(map(int64, float)) chances) {
+            scores = Add(x, shift)
+            chances = ai.onnx.ml.ZipMap <classlabels_int64s = [7, 3, 5]> (scores)
+        }"""
+    )
+    models = {name: case[0] for name, case in CASES.items()}
+    return project_of(tmp_path_factory.mktemp("classical"), models | {"shifted": shifted})
 
 
 @pytest.fixture(scope="module")
@@ -246,9 +254,11 @@ def test_results(site):
     compare(site, CASES, "cpu")
 
 
-def test_trees_on_vulkan(tmp_path, install):
-    site = install(project_of(tmp_path, {"branches": CASES["branches"][0]}, targets=["vulkan"]).wheel())
-    compare(site, ["branches"], "vulkan")
+@pytest.mark.cuda
+def test_trees_on_gpus(tmp_path, install):
+    site = install(project_of(tmp_path, {"branches": CASES["branches"][0]}, **GPUS).wheel())
+    for device in GPUS["targets"]:
+        compare(site, ["branches"], device)
 
 
 def test_labels_are_to_be_had_by_name(site):
@@ -264,6 +274,18 @@ def test_labels_are_to_be_had_by_name(site):
         assert "The columns of chances are the labels 7, 3, 5." in ops.pipeline.__doc__
 
     site.run(check, NAMES)
+
+
+def test_a_default_is_overridden_before_a_zip_map(site):
+    def check():
+        from demo import ops
+
+        x = np.array([[1, 2, 3]], "f4")
+        assert ops.shifted(x).tolist() == [[2, 3, 4]]
+        assert ops.shifted(x, shift=-x[0]).tolist() == [[0, 0, 0]]
+        assert ops.runtime.constants["shifted/chances/labels"].numpy().tolist() == [7, 3, 5]
+
+    site.run(check)
 
 
 def test_rows_that_do_not_fit(site):

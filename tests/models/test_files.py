@@ -105,13 +105,13 @@ def test_names_and_fixed_sizes(tmp_path, install):
 
 
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
-    text = """(float[n] x, int64[1] axes, bool go, seq(float[2]) list)
+    text = """(float[n] x, int64[k] axes, bool go, seq(float[2]) list)
     => (float[n] e, float[?] f, float[?] g, int64 h) {
-        a = Det(x)
-        b = Det(a)
+        a = TfIdfVectorizer(x)
+        b = TfIdfVectorizer(a)
         c = local.Unheard(b)
         e = If(go) <
-            then_branch = p() => (float[n] r) { r = Det(c) },
+            then_branch = p() => (float[n] r) { r = TfIdfVectorizer(c) },
             else_branch = q() => (float[n] s) { s = Neg(x) }
         >
         f = ReduceSum(x, axes)
@@ -119,13 +119,17 @@ def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
         h = SequenceLength(list)
     }"""
     message = Project.make(tmp_path, {"models/net.onnx": model(text).SerializeToString()}, **KEYS).error()
+    unsupported = (
+        "the operator is not supported: export the model without it, or define it as a function in the file"
+    )
     assert message.splitlines() == [
         'models/net.onnx: cannot build the model "net": it has what cannot be built:',
-        "  the input ('list'): only tensors are supported, not sequences, maps or optionals",
-        "  Det ('a', 'b', 'r'): the operator is not supported",
-        "  local.Unheard ('c'): the operator is not supported",
-        "  ReduceSum ('f'): its axes must be known at build time",
-        "  Relu ('g'): the attribute alpha is not supported",
+        "  the input ('list'): it is a sequence, a map or an optional: export the model with tensor inputs",
+        f"  TfIdfVectorizer ('a', 'b', 'r'): {unsupported}",
+        f"  local.Unheard ('c'): {unsupported}",
+        "  ReduceSum ('f'): the length of a list of sizes or axes must be known at build time: "
+        "fix that axis with `sizes`",
+        "  Relu ('g'): the attribute alpha is not supported: export the model without it",
     ]
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import ONE_LEVEL, floats, ints, model, outcomes, random, scalar
+from devices.harness import CUDA
+from models.graphs import GPUS, ONE_LEVEL, floats, ints, model, outcomes, random, scalar
 from support import Project, module_table
 
 from tvm_buildhook.models.fusion import Group, fuse
@@ -32,6 +33,29 @@ def grouped(length, room, total, lasts, width=64):
     """Give the inputs that every GroupQueryAttention here starts with."""
     past = [floats(len(lasts), 2, room, 16) for _ in "kv"]
     return floats(len(lasts), length, width), *past, int32(*lasts), scalar(total, "int32")
+
+
+def in_place(length, total, lasts):
+    """ONNX Runtime leaves the end of a cache that it updates in place, so that must be zeros already."""
+    x, keys, values, *rest = grouped(length, 64, total, lasts, 128)
+    is_past = np.arange(64)[:, None] <= int32(*lasts)[:, None, None, None] - length
+    return x, keys * is_past, values * is_past, *rest
+
+
+def in_onnx_runtime(name, case):
+    session = onnxruntime.InferenceSession(MODELS[name][0].SerializeToString())
+    inputs = {x.name: array for x, array in zip(session.get_inputs(), case, strict=True)}
+    if name != "sparse":
+        return session.run(None, inputs)
+    binding = session.io_binding()  # since that operator wants each present where its past is
+    held = {key: onnxruntime.OrtValue.ortvalue_from_numpy(array.copy()) for key, array in inputs.items()}
+    for key, value in held.items():
+        binding.bind_ortvalue_input(key, value)
+    binding.bind_output("y")
+    for key in "kv":
+        binding.bind_ortvalue_output(key, held[f"p{key}"])
+    session.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
 
 
 GROUPED = "float[b, 2, p, 16] pk, float[b, 2, p, 16] pv, int32[b] lasts, int32 total"
@@ -202,6 +226,21 @@ MODELS = {
             for s, t, ends in ((4, 4, [3]), (9, 9, [8, 8]), (1, 9, [8, 5, 4]), (7, 13, [12]))
         ],
     ),
+    "sparse": (
+        microsoft(
+            f"""(float[b, s, 128] x, {GROUPED}) => ({CACHED}) {{
+                lengths = Add(lasts, one)
+                y, k, v = ms.SparseAttention <num_heads = 4, kv_num_heads = 2, sparse_block_size = 16,
+                    do_rotary = 1> (x, "", "", pk, pv, starts, columns, total, lengths, cos, sin)
+            }}""",
+            one=int32(1),
+            starts=int32([0, 1, 3, 5, 8], [0, 1, 2, 4, 6]),
+            columns=int32([0, 0, 1, 1, 2, 1, 2, 3], [0, 1, 0, 2, 0, 3, -1, -1]),
+            cos=floats(64, 8),
+            sin=floats(64, 8),
+        ),
+        [in_place(*step) for step in ((60, 60, [59]), (1, 51, [50, 50]), (1, 34, [33]), (5, 50, [49]))],
+    ),
     "three_positions": (
         microsoft(
             """(float[b, s, 32] x, int64[3, b, s] at) => (float[b, s, 32] y, float[b, s, 32] z) {
@@ -258,7 +297,7 @@ MODELS = {
         ],
     ),
 }  # fmt: skip
-ON_VULKAN = ["llama"]
+ON_GPUS = ["llama"]
 MISFITS = [
     ("bert", (int32([1, 9]), int32([0, 0]), int32([1, 1])), IndexError, "the index 9 is outside"),
     ("bert", (below(2, 1, 121),) * 3, ValueError, "it has 121 tokens, and embeddings of 120 positions"),
@@ -274,28 +313,23 @@ MISFITS = [
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, install):
     files = {f"{name}.onnx": built.SerializeToString() for name, (built, _) in MODELS.items()}
-    on_cpu, on_vulkan = ({name: f"{name}.onnx" for name in names} for names in (MODELS, ON_VULKAN))
+    on_cpu, on_gpus = ({name: f"{name}.onnx" for name in names} for names in (MODELS, ON_GPUS))
     project = Project.make(
         tmp_path_factory.mktemp("microsoft"), files, sources=[], models=on_cpu, cpu=ONE_LEVEL
     )
     with (project.root / "pyproject.toml").open("a") as file:
-        file.write(module_table("demo.gpu", sources=[], models=on_vulkan, targets=["vulkan"]))
+        file.write(module_table("demo.gpu", sources=[], models=on_gpus, **GPUS))
     return install(project.wheel())
 
 
-@pytest.mark.parametrize(
-    ("module", "device", "names"), [("demo.ops", "cpu", MODELS), ("demo.gpu", "vulkan", ON_VULKAN)]
-)
-def test_results(site, module, device, names):
+@pytest.mark.parametrize("device", ["cpu", "vulkan", CUDA])
+def test_results(site, device):
+    module, names = ("demo.ops", MODELS) if device == "cpu" else ("demo.gpu", ON_GPUS)
     calls = [(name, case) for name in names for case in MODELS[name][1]]
     found = outcomes(site.python, site.folder, module, calls, device)
     for (name, case), results in zip(calls, found, strict=True):
         assert isinstance(results, list), f"{name}: {results}"
-        session = onnxruntime.InferenceSession(MODELS[name][0].SerializeToString())
-        expected = session.run(
-            None, {x.name: array for x, array in zip(session.get_inputs(), case, strict=True)}
-        )
-        for ours, theirs in zip(results, expected, strict=True):
+        for ours, theirs in zip(results, in_onnx_runtime(name, case), strict=True):
             np.testing.assert_allclose(ours, theirs, 1e-4, 2e-5, err_msg=name, strict=True)
 
 
@@ -325,7 +359,7 @@ def test_an_attention_is_one_kernel(name, tmp_path):
         ("MultiHeadAttention <num_heads = 3> (x, x, x)", "8 features do not make 3 heads"),
         ('GroupQueryAttention <num_heads = 2, kv_num_heads = 1, k_quant_type = "PER_TENSOR">'
          '(x, "", "", "", "", n, n)', "a quantized cache"),
-        ('FusedGemm <activation = "ScaledTanh"> (w, w)', 'the activation "ScaledTanh"'),
+        ('FusedGemm <activation = "Mish"> (w, w)', 'the activation "Mish" .* one of Clip, Elu'),
         ("FusedGemm <gamma = 1.0> (w, w)", "gamma"),
         ("nchwc.ReorderInput (x)", "ORT_ENABLE_EXTENDED"),
     ],

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models.graphs import ONE_LEVEL, model, outcomes, scalar
+from devices.harness import CUDA
+from models.graphs import GPUS, ONE_LEVEL, model, outcomes, scalar
 from onnx import TensorProto
 from support import Project
 
@@ -218,6 +219,62 @@ CASES = {
         ),
         [(floats(5, 2, 3),)],
     ),
+    "narrow_types": (
+        graph(
+            "float[n, 9] x",
+            """a = QuantizeLinear <output_dtype=22> (x, s)  y1 = DequantizeLinear (a, s)
+            b = QuantizeLinear <output_dtype=21> (x, s)  y2 = DequantizeLinear (b, s)
+            c = QuantizeLinear (x, s, z)  y3 = DequantizeLinear (c, s, z)
+            d = QuantizeLinear <output_dtype=17> (x, small)  y4 = DequantizeLinear (d, small)
+            e = QuantizeLinear <output_dtype=19, saturate=0> (x, tiny)  y5 = DequantizeLinear (e, tiny)
+            f = DequantizeLinear (pairs, s)  g = DequantizeLinear (floats, s)
+            h = Add(f, g)  y6 = Mul(x, h)""",
+            onnx.helper.make_tensor("z", TensorProto.INT2, [], [-1]),
+            onnx.helper.make_tensor("pairs", TensorProto.INT2, [9], [1, -2, 0, -1, -2, 1, 1, 0, -1]),
+            onnx.helper.make_tensor("floats", TensorProto.FLOAT8E4M3FN, [9], floats(9) * 9),
+            opset=25,
+            s=scalar(0.25, "float32"),
+            small=scalar(2**-8, "float32"),
+            tiny=scalar(2**-15, "float32"),
+        ),
+        [(floats(40, 9) * np.logspace(-5, -0.5, 9, dtype="float32"),), (np.float32([range(-4, 5)]),)],
+    ),
+    "experts": (
+        graph(
+            "float[n, 32] x, float[n, 4] logits",
+            """y1 = ms.QMoE <k=2, block_size=16, activation_type="swiglu", swiglu_fusion=1>
+                (x, logits, up, s1, bias, down, s2, "", "", "", "", z1, z2)
+            y2 = ms.QMoE <k=2, expert_weight_bits=8, activation_type="silu">
+                (x, logits, down, rows, "", down, rows, "", "", "", "", "", "", "", logits)""",
+            up=codes(4, 128, 16),
+            down=codes(4, 32, 32),
+            s1=scales(4, 128, 2),
+            s2=scales(4, 32, 4),
+            z1=codes(4, 128, 1),
+            z2=codes(4, 32, 2),
+            rows=scales(4, 32) / 8,
+            bias=floats(4, 128),
+        ),
+        [(floats(n, 32), floats(n, 4)) for n in (1, 5)],
+    ),
+    "operators_of_old_files": (
+        graph(
+            "float[1, 2, h, w] x, float[n, 3] a, int32 end",
+            """b = ImageScaler <scale=0.5, bias=[1.0, -2.0]> (x)  c = Crop <border=[1, 0, 0, 2]> (b)
+            d = Affine <alpha=0.5, beta=1.0> (c)  e = ScaledTanh <alpha=2.0, beta=0.5> (d)
+            f = ParametricSoftplus <alpha=2.0, beta=3.0> (e)  y1 = Scale <scale=3.0> (f)
+            g = Crop <border=[1, 1, 0, 0], scale=[2, 3]> (x)
+            y2 = BatchNormalization <spatial=0> (g, s, m, m, s)
+            i = ms.CDist <metric="euclidean"> (a, points)  j = ms.Trilu <upper=0> (i)
+            y3 = ms.ExpandDims (j, one)  k = ms.Range (one, end)  y4 = Cast <to=1> (k)""",
+            opset=7,
+            s=scales(2, 2, 3) * 50,
+            m=floats(2, 2, 3),
+            points=floats(4, 3),
+            one=scalar(1, "int32"),
+        ),
+        [(floats(1, 2, 4, 5), floats(5, 3), scalar(4, "int32"))],
+    ),
     "resized_integers": (
         graph(
             "uint8[1, 2, h, w] a, int8[1, 2, h, w] b",
@@ -243,42 +300,47 @@ def project(root, models, **keys):
     return Project.make(root, files, sources=[], models={name: f"{name}.onnx" for name in models}, **keys)
 
 
-NAMES = {"cpu": list(CASES), "vulkan": ["four_bits", "gather", "other_widths"]}
+ON_GPUS = ["four_bits", "gather", "other_widths"]
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory, install):
-    found = {}
-    for device, names in NAMES.items():
+def sites(tmp_path_factory, install):
+    def site(names, **keys):
         models = {name: CASES[name][0] for name in names}
-        site = install(project(tmp_path_factory.mktemp(device), models, targets=[device]).wheel())
-        calls = [(name, inputs) for name in names for inputs in CASES[name][1]]
-        returned = outcomes(site.python, site.folder, "demo.ops", calls, device)
-        for (name, _), outputs in zip(calls, returned, strict=True):
-            found.setdefault((name, device), []).append(outputs)
-    return found
+        return install(project(tmp_path_factory.mktemp("quantized"), models, **keys).wheel())
+
+    return site(CASES), site(ON_GPUS, **GPUS)
 
 
-@pytest.mark.parametrize(("name", "device"), [(name, device) for device in NAMES for name in NAMES[device]])
-def test_results(results, name, device):
+@pytest.mark.parametrize("device", ["cpu", "vulkan", CUDA])
+def test_results(sites, device):
+    site, names = (sites[0], CASES) if device == "cpu" else (sites[1], ON_GPUS)
+    calls = [(name, inputs) for name in names for inputs in CASES[name][1]]
+    returned = iter(outcomes(site.python, site.folder, "demo.ops", calls, device))
+    for name in names:
+        compare(name, [next(returned) for _ in CASES[name][1]])
+
+
+def compare(name, results):
     built, cases = CASES[name]
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1  # or each thread quantizes its own rows of an LSTM's state
     session = onnxruntime.InferenceSession(built.SerializeToString(), options)
-    for inputs, found in zip(cases, results[name, device], strict=True):
+    for inputs, found in zip(cases, results, strict=True):
         assert isinstance(found, list), found
         expected = session.run(
             None, {value.name: x for value, x in zip(built.graph.input, inputs, strict=True)}
         )
         for output, ours, theirs in zip(built.graph.output, found, expected, strict=True):
-            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), output.name
+            place = f"{name}: {output.name}"
+            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), place
             if ours.dtype.kind == "f":
                 tolerance = 1e-2 if ours.dtype == "float16" else 2e-5
-                np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=output.name)
+                np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=place)
             else:  # what is near a tie may round either way
                 errors = abs(ours.astype(int) - theirs)
-                assert errors.max() <= 1 and errors.mean() < 0.03, output.name
+                assert errors.max() <= 1 and errors.mean() < 0.03, place
 
 
 def test_refusals_say_what_to_do(tmp_path):

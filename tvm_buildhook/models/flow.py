@@ -45,10 +45,11 @@ Body = Callable[[Extent, list[Tensor]], tuple[Extent, Sequence[Tensor], Sequence
 
 def _check_alike(a: Tensor, b: Tensor, what: str) -> None:
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
-        raise BuildError(f"{what} must be a tensor, not a sequence or an optional")
+        raise RanksDiffer(f"{what} is no tensor on some path: export the model so that it always is one")
     if (a.dtype, a.rank) != (b.dtype, b.rank):
         raise (RanksDiffer if a.dtype == b.dtype else BuildError)(
-            f"{what} is {a.dtype} of rank {a.rank} on one path, and {b.dtype} of rank {b.rank} on another"
+            f"{what} is {a.dtype} of rank {a.rank} on one path, and {b.dtype} of rank {b.rank} on another: "
+            "export the model so that they agree"
         )
 
 
@@ -122,6 +123,17 @@ def branch(condition: Extent, *bodies: Callable[[], Sequence[Tensor]]) -> Sequen
     record(*_handing_over(results, second, variables), end)
     graph.items[middle:middle] = _handing_over(results, first, variables)
     return results
+
+
+def switch(key: Extent, starts: Sequence[int], body: Callable[[int], Sequence[Tensor]]) -> Sequence[Tensor]:
+    """Give what `body` does for the place of the last of the ascending `starts` that the key reaches."""
+
+    def among(first: int, end: int) -> Sequence[Tensor]:
+        if (middle := (first + end) // 2) == first:
+            return body(first)
+        return branch(key < starts[middle], lambda: among(first, middle), lambda: among(middle, end))
+
+    return among(0, len(starts))
 
 
 def _stack(

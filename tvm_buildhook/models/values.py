@@ -16,9 +16,20 @@ from .record import Misfit, Read, new_variable, record, require
 from .tensors import MOST_LISTED, Array, Tensor, Weight, compute, listed
 
 
+class AxesVary(BuildError):
+    """Only a call knows these axes of a tensor of that rank."""
+
+    def __init__(self, given: Tensor, rank: int) -> None:
+        super().__init__("its axes must be known at build time: export the model with constant axes")
+        self.given, self.rank = given, rank
+
+
 def check_dtype(name: str) -> str:
     if name not in PLAIN_DTYPES:
-        raise BuildError(f"the dtype {name} is not supported")
+        advice = (
+            "encode the text as numbers first" if name == "string" else "use a float or an integer of NumPy's"
+        )
+        raise BuildError(f"the dtype {name} is not supported here: {advice}")
     return name
 
 
@@ -48,7 +59,9 @@ def sizes(given: Any) -> list[Extent]:
     if not isinstance(given, Tensor):
         return list(given) if isinstance(given, list | tuple) else [given]
     if not extents.is_known(*given.shape):
-        raise BuildError("the length of a list of sizes or axes must be known at build time")
+        raise BuildError(
+            "the length of a list of sizes or axes must be known at build time: fix that axis with `sizes`"
+        )
 
     def element(index: tuple[int, ...]) -> Extent:
         try:
@@ -83,13 +96,14 @@ def known(given: Any) -> list[Any] | None:
 
 def fixed(given: Any, what: str) -> list[Any]:
     if (values := known(given)) is None:
-        raise BuildError(f"its {what} must be known at build time")
+        raise BuildError(f"its {what} must be known at build time: export the model with that as a constant")
     return values
 
 
 def axes_of(given: Any, rank: int) -> list[int]:
     """Give axes that may count from the end as ones that count from the start."""
-    axes = fixed(given, "axes")
+    if (axes := known(given)) is None:
+        raise AxesVary(given, rank)
     if not all(-rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
         raise Misfit(f"{axes} are not distinct axes of a tensor of rank {rank}")
     return [axis % rank for axis in axes]

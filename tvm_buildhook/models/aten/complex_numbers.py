@@ -98,7 +98,7 @@ def _quotient(a: Any, b: Any, *, dtype: str) -> Complex:
 
 def _power(x: Complex, exponent: Any, *, dtype: str) -> Complex:
     if exponent not in (1, 2, 3):
-        raise BuildError("a complex number can be raised only to the power 1, 2 or 3")
+        raise BuildError("a complex number can be raised only to the power 1, 2 or 3: multiply it out")
     return functools.reduce(functools.partial(_product, Tensor.__mul__, dtype=dtype), [x] * int(exponent))
 
 
@@ -222,4 +222,4 @@ def variant_of(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(_product, function)
     if names & {"full", "full_like", "scalar_tensor", "constant_pad_nd", "pad"}:
         return _filled(function)
-    raise BuildError("it is not supported for complex numbers")
+    raise BuildError("it is not supported for complex numbers: compute with their real and imaginary parts")

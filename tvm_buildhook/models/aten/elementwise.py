@@ -189,7 +189,7 @@ def fake_quantize(x: Tensor, scale: Any, zero: Any, axis: int | None, low: int, 
 @operator("native_dropout")
 def dropout(x: Tensor, p: float, train: bool | None) -> list[Tensor]:
     if p and train is not False:
-        raise BuildError("it is in training mode, and random numbers are not supported")
+        raise BuildError("it is in training mode, which needs random numbers: call eval() before the export")
     return [x, expanded(as_tensor(True), x.shape)]
 
 

@@ -263,7 +263,7 @@ def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
 @operator("roll")
 def roll(x: Tensor, shifts: Sizes, dims: Sequence[int]) -> Tensor:
     if not dims:
-        return reshaped(roll(reshaped(x, [extents.count(x.shape)]), shifts, [0]), x.shape)
+        return reshaped(roll(base.flattened(x), shifts, [0]), x.shape)
 
     def rolled(x: Tensor, axis: int, shift: Extent) -> Tensor:
         return compute(

@@ -33,9 +33,8 @@ def open_model(root: Path, model: ModelFile) -> tuple[list[Path], Recorder]:
     tool_versions([path])  # which names a missing tool
     from ...util.onnx_files import OnnxFile
     from .onnx_graphs import record_onnx
-    from .onnx_tensors import check_outputs
 
-    check_outputs(file := OnnxFile(path, root))
+    file = OnnxFile(path, root)
     return file.paths, functools.partial(record_onnx, file, model.sizes)
 
 

@@ -22,13 +22,16 @@ from .. import extents
 from ..extents import Extent
 from ..flow import RanksDiffer, drop_from
 from ..operators import OPERATORS
+from ..operators.axes import with_any_axes
 from ..operators.classical.labels import as_output, with_labels
 from ..operators.control import Fork, Rest, Subgraph
+from ..operators.narrow import NARROW
+from ..operators.table import stray_attribute
 from ..record import Misfit, current, new_variable
 from ..tensors import Tensor
 from .onnx_defaults import with_defaults
-from .onnx_opsets import check_is_read, domain_of, modernized, opsets_of
-from .onnx_tensors import dtype_name, initializer, stored_tensor
+from .onnx_opsets import check_is_read, domain_of, opsets_of, upgrade_operands
+from .onnx_tensors import any_dtype_name, dtype_name, initializer, stored_tensor
 from .refusals import REFUSED, Refusals, Reported
 
 _MOST_FORKS = 128  # each records the rest of the graph twice
@@ -164,21 +167,25 @@ class _Importer:
                 body, inputs, defaults | attributes, replace(scope, owner=scope.owner or node)
             )
         options = {key: self._attribute(key, attribute, node, scope) for key, attribute in attributes.items()}
-        modernized(name, opset, inputs, options)
+        upgrade_operands(name, opset, inputs, options)
         accepted = _parameters(OPERATORS[name])
         if "options" not in accepted and (strays := options.keys() - accepted):
-            raise BuildError(f"the attribute {min(strays)} is not supported")
+            raise stray_attribute(strays)
         extra = {
             key: value for key, value in (("opset", opset), ("outputs", len(node.output))) if key in accepted
         }
         while inputs and inputs[-1] is None:
             inputs.pop()
-        results = with_labels(name, OPERATORS[name], *inputs, **options, **extra)
+        results = with_any_axes(
+            name, functools.partial(with_labels, name, OPERATORS[name]), *inputs, **options, **extra
+        )
         if isinstance(results, Fork):
             return results
         results = results if isinstance(results, tuple) else (results,)
         if any(node.output[len(results) :]):
-            raise BuildError(f"only its first {len(results)} outputs are supported")
+            raise BuildError(
+                f"only its first {len(results)} outputs are supported: export the model without the rest"
+            )
         return results
 
     def _expand(
@@ -201,25 +208,32 @@ class _Importer:
             return [item.decode() for item in value]
         if key in _DTYPE_ATTRIBUTES:
             value = onnx.TensorProto.DataType.Value(value) if isinstance(value, bytes) else value  # opset 1
-            return dtype_name(value) if value else None
+            name_of = any_dtype_name if node.op_type == "QuantizeLinear" else dtype_name
+            return name_of(value) if value else None
         return value.decode() if isinstance(value, bytes) else value
 
     def _subgraph(self, graph: Any, scope: _Scope, inputs: Sequence[Any], then: Rest) -> list[Any]:
         given = {value.name: tensor for value, tensor in zip(graph.input, inputs, strict=True)}
-        return _unless_refused(self.graph(graph, replace(scope, values=ChainMap(given, scope.values)), then))
+        own = replace(scope, values=ChainMap(given, scope.values))
+        return self.graph(graph, own, lambda results: then(_unless_refused(results)))
 
     def model(self, scope: Callable[[], _Scope]) -> list[Any]:
         """Give the outputs. If their ranks depend on a branch, the ones that the file declares decide."""
         body, start = self._file.model.graph, len(current().items)
         with contextlib.suppress(Reported):
             with contextlib.suppress(RanksDiffer):
-                return self.graph(body, scope())
+                return self.graph(body, scope(), _as_outputs)
             drop_from(start)
             return self.graph(body, scope(), functools.partial(_with_declared_ranks, body.output))
         return [REFUSED] * len(body.output)
 
 
+def _as_outputs(results: list[Any]) -> list[Any]:
+    return list(itertools.starmap(as_output, enumerate(results)))
+
+
 def _with_declared_ranks(outputs: Sequence[Any], results: list[Any]) -> list[Any]:
+    results = _as_outputs(results)
     for value, result in zip(outputs, results, strict=True):
         kind = value.type.tensor_type
         if isinstance(result, Tensor) and kind.HasField("shape") and result.rank != len(kind.shape.dim):
@@ -256,7 +270,9 @@ def _schema(node: Any, opset: int) -> Any:
         schema = onnx.defs.get_schema(node.op_type, opset, domain)
         if schema.has_function or schema.has_context_dependent_function:
             return schema
-    raise BuildError("the operator is not supported")
+    raise BuildError(
+        "the operator is not supported: export the model without it, or define it as a function in the file"
+    )
 
 
 def _definition(schema: Any, node: Any, attributes: Mapping[str, Any], inputs: list[Any], opset: int) -> Any:
@@ -274,15 +290,15 @@ def _definition(schema: Any, node: Any, attributes: Mapping[str, Any], inputs: l
         version, resolved.SerializeToString(), types
     )
     if not body:
-        raise BuildError("the standard has no definition of it for these inputs")
+        raise BuildError("the standard has no definition of it for these inputs: export the model without it")
     return onnx.FunctionProto.FromString(body)
 
 
 def _input(value: Any, axes: dict[str, Extent]) -> Tensor:
     if not value.type.HasField("tensor_type"):
-        raise BuildError("only tensors are supported, not sequences, maps or optionals")
+        raise BuildError("it is a sequence, a map or an optional: export the model with tensor inputs")
     if not value.type.tensor_type.HasField("shape"):
-        raise BuildError("the file does not give its rank")
+        raise BuildError("the file does not give its rank: give it a shape, whose sizes may all be names")
     shape = []
     for axis, dim in enumerate(value.type.tensor_type.shape.dim):
         if dim.HasField("dim_value") and dim.dim_value >= 0:
@@ -299,12 +315,22 @@ def _input(value: Any, axes: dict[str, Extent]) -> Tensor:
     return Tensor(tuple(shape), dtype_name(value.type.tensor_type.elem_type))
 
 
+def _check_output(value: Any, result: Any) -> None:
+    if result is not REFUSED and not isinstance(result, Tensor):
+        raise BuildError(
+            "it is no tensor: end the model with a ConcatFromSequence, or give each item an output"
+        )
+    # Inside a model these are held in a wider type, which is not what such an output promises.
+    if (number := value.type.tensor_type.elem_type) and (kind := any_dtype_name(number)) in NARROW:
+        raise BuildError(f"it is {kind}: end the model with a DequantizeLinear")
+
+
 def record_onnx(file: OnnxFile, sizes: Mapping[str, int]) -> dict[str, Extent]:
     """Give what each name of an input's axis stands for."""
     graph, importer, opsets, body = current(), _Importer(file), opsets_of(file.model), file.model.graph
     check_is_read("", opsets.get("", 1))
     if body.sparse_initializer:
-        raise BuildError("it has sparse weights, which are not supported")
+        raise BuildError("it has sparse weights, which are not supported: store them as dense initializers")
     stored = {tensor.name for tensor in body.initializer}
     inputs, axes = [value for value in body.input if value.name not in stored], dict[str, Extent](sizes)
     named = {dim.dim_param for value in inputs for dim in value.type.tensor_type.shape.dim} - {""}
@@ -329,9 +355,8 @@ def record_onnx(file: OnnxFile, sizes: Mapping[str, int]) -> dict[str, Extent]:
 
     results = with_defaults(file, importer.refusals, functools.partial(run, importer, {}), overridden)
     for position, (value, result) in enumerate(zip(body.output, results, strict=True)):
-        result = as_output(position, result)
-        if result is not REFUSED and not isinstance(result, Tensor):
-            importer.refusals.add("the output", value.name, "only tensors are supported, not sequences")
+        with importer.refusals.importing("the output", value.name):
+            _check_output(value, result)
         graph.outputs.append((value.name, result))
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_param:

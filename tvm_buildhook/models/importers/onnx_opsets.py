@@ -32,8 +32,8 @@ def check_is_read(domain: str, opset: int) -> None:
         )
 
 
-def modernized(name: str, opset: int, inputs: list[Any], options: dict[str, Any]) -> None:
-    """Rewrite an early node's operands. ONNX's own converter needs every shape, and fails on `axis`."""
+def upgrade_operands(name: str, opset: int, inputs: list[Any], options: dict[str, Any]) -> None:
+    """Rewrite an early node's in place. ONNX's own converter needs every shape, and fails on `axis`."""
     if opset >= _MODERN or "." in name:
         return
     for key in _MEANINGLESS:

@@ -13,28 +13,23 @@ from ...util.files import relative_name
 from ...util.onnx_files import OnnxFile, byte_count
 from .. import values
 from ..operators.classical.labels import Labelled, strings
-from ..operators.quantized import unpack_nibbles
+from ..operators.narrow import NARROW, unpacked
 from ..tensors import Array, Tensor
 
-_NIBBLES = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
+
+def any_dtype_name(number: int) -> str:
+    if number not in onnx.helper.get_all_tensor_dtypes():
+        raise BuildError(f"{number} is not the number of a dtype")
+    return str(onnx.helper.tensor_dtype_to_np_dtype(number)).replace("object", "string")
 
 
 def dtype_name(number: int) -> str:
-    if number not in onnx.helper.get_all_tensor_dtypes():
-        raise BuildError(f"{number} is not the number of a dtype")
-    return values.check_dtype(str(onnx.helper.tensor_dtype_to_np_dtype(number)).replace("object", "string"))
-
-
-def check_outputs(file: OnnxFile) -> None:
-    """Inside a model 4-bit integers have 8 bits, which is not what such an output promises."""
-    for value in file.model.graph.output:
-        if value.type.tensor_type.elem_type in _NIBBLES:
-            raise BuildError(f"the output {value.name!r} has 4 bits: end the model with a DequantizeLinear")
+    return values.check_dtype(any_dtype_name(number))
 
 
 def stored_tensor(file: OnnxFile, stored: Any, name: str, is_weight: bool) -> Tensor:
-    is_packed, place = stored.data_type in _NIBBLES, file.place(stored)
-    kind = "uint8" if is_packed else dtype_name(stored.data_type)
+    own, place = any_dtype_name(stored.data_type), file.place(stored)
+    kind = "uint8" if (is_packed := own in NARROW) else values.check_dtype(own)
     shape = (byte_count(stored),) if is_packed else tuple(stored.dims)
 
     def load() -> Array:
@@ -49,7 +44,7 @@ def stored_tensor(file: OnnxFile, stored: Any, name: str, is_weight: bool) -> Te
 
     in_project = (relative_name(place[0], file.root), place[1]) if place and file.root else None
     tensor = values.constant(name, kind, shape, load, is_weight, in_project)
-    return unpack_nibbles(tensor, tuple(stored.dims), _NIBBLES[stored.data_type]) if is_packed else tensor
+    return unpacked(tensor, tuple(stored.dims), own) if is_packed else tensor
 
 
 def initializer(file: OnnxFile, stored: Any) -> Tensor | Labelled:

@@ -14,7 +14,7 @@ from typing import Any
 from tvm import tirx
 
 from ...util.errors import BuildError
-from .. import extents, values
+from .. import values
 from ..operators import elementwise, indexing, layout, norms, ordering, products, reductions, windows
 from ..operators.table import choice
 from ..record import require
@@ -24,11 +24,7 @@ _REDUCTIONS = {"update": "none", **{name: name for name in ("add", "mul", "max",
 
 
 def _flat_unless(axis: int | None, x: Tensor) -> tuple[Tensor, int]:
-    return (
-        (layout.reshaped(x, [extents.count(x.shape)]), 0)
-        if axis is None
-        else (x, values.axis_of(axis, x.rank))
-    )
+    return (layout.flattened(x), 0) if axis is None else (x, values.axis_of(axis, x.rank))
 
 
 def _take(attrs: Any, x: Tensor, indices: Any) -> Tensor:

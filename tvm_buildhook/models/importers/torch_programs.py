@@ -97,7 +97,7 @@ def _called(function: Any, arguments: Sequence[Any], facts: Mapping[str, Any]) -
         elif name in parameters:
             named[name] = value
         elif not is_default:
-            raise BuildError(f"the argument {name} is supported only with its default value")
+            raise BuildError(f"the argument {name} is supported only with its default value: leave it out")
     return function(*positional, **named)
 
 
@@ -120,7 +120,9 @@ class _Importer:
     def _node(self, node: Json, scope: Mapping[str, Any]) -> Any:
         name = node["operator"]
         if not (function := OPERATORS.get(name) or OPERATORS.get(name.rpartition(".")[0])):
-            raise BuildError("the operator is not supported")
+            raise BuildError(
+                "the operator is not supported: write it with others, or export the model to ONNX"
+            )
         arguments = [(key, self._value(given, scope), *flags) for key, given, *flags in node["arguments"]]
         given = [value for _, value, *_ in arguments]
         if _holds(given, lambda value: value is REFUSED):

@@ -24,7 +24,7 @@ from ..tensors import Formula, Tensor, apply, compute, scalar
 from .elementwise import log, minimum, sqrt, where, widened
 from .layout import unsqueeze
 from .reductions import position_of
-from .table import OPERATORS, operator
+from .table import OPERATORS, operator, stray_attribute
 
 _STEP = 0x9E3779B97F4A7C15
 _ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)  # each a shift and a factor
@@ -71,7 +71,7 @@ def normal(shape: Shape, kind: str, mean: float = 0, scale: float = 1, seed: flo
 def _register(name: str, function: Callable[..., Tensor], *parameters: str) -> None:
     def of_shape(*, shape: Sequence[Any], dtype: str | None = None, **options: Any) -> Tensor:
         if strays := options.keys() - {"seed", *parameters}:
-            raise BuildError(f"the attribute {min(strays)} is not supported")
+            raise stray_attribute(strays)
         if "float" not in (kind := values.check_dtype(dtype or "float32")):
             raise BuildError(f"it gives floats, not {kind}")
         return function(tuple(shape), kind, **options)

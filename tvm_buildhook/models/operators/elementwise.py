@@ -109,15 +109,10 @@ OPERATORS.update(
 
 @operator("Cast")
 def cast(x: Tensor, *, to: str, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """`saturate` and `round_mode` concern only float8, which is refused."""
+    """`saturate` and `round_mode` concern only float8, which only QuantizeLinear gives."""
     if x.dtype in HALVES and to == "float32":
         return widened(x)
     return apply(lambda x: convert(x, to), x) if to != x.dtype or x.unrounded else x
-
-
-@operator("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, to=like.dtype)
 
 
 @operator("BitCast")

@@ -16,7 +16,7 @@ from ..folding import as_value
 from ..record import agreed, require
 from ..tensors import MOST_LISTED, Tensor, apply, by_loops, compute, listed
 from .elementwise import equal, where
-from .layout import along, part_of, positions, replaced, reshaped, row_of, unsqueeze
+from .layout import along, flattened, part_of, positions, replaced, row_of, unsqueeze
 from .reductions import cumulative, reduced
 from .statements import for_each, when
 from .table import choice, operator
@@ -79,7 +79,9 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def _coordinates(indices: Tensor, lengths: Sequence[Extent]) -> list[Tensor]:
     if not extents.is_known(count := indices.shape[-1]) or count > len(lengths):
-        raise BuildError("the last size of its indices must be fixed, and at most the data's rank")
+        raise BuildError(
+            "the last size of its indices must be at most the data's rank, and fixed: give it in `sizes`"
+        )
     return [places(row_of(indices, indices.rank - 1, at), lengths[at]) for at in range(count)]
 
 
@@ -174,7 +176,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
 
 def true_positions(mask: Tensor) -> Tensor:
     """Give the places of the true elements of a flattened tensor. How many there are is read at run time."""
-    mask = reshaped(mask.astype("bool"), [extents.count(mask.shape)])
+    mask = flattened(mask.astype("bool"))
     ones = mask.astype("int64")
     before = cumulative(tirx.Add, 0, ones, 0, exclusive=1)
     found = values.read_at_run_time(reduced("sum", ones), is_size=True)
@@ -203,7 +205,7 @@ def non_zero(x: Tensor) -> Tensor:
 @operator("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     if axis is None:
-        x, axis = reshaped(x, [extents.count(x.shape)]), 0
+        x, axis = flattened(x), 0
     axis = values.axis_of(axis, x.rank)
     return taken(
         x, true_positions(part_of(condition, 0, 0, extents.least(condition.shape[0], x.shape[axis]))), axis

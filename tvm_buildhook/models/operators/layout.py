@@ -194,7 +194,7 @@ def squeeze(x: Tensor, axes: Any = None) -> Tensor:
 
 @operator("Unsqueeze")
 def unsqueeze(x: Tensor, axes: Any) -> Tensor:
-    rank, rest = x.rank + len(values.fixed(axes, "axes")), iter(x.shape)
+    rank, rest = x.rank + len(values.sizes(axes)), iter(x.shape)
     axes = values.axes_of(axes, rank)
     return reshaped(x, [1 if axis in axes else next(rest) for axis in range(rank)])
 

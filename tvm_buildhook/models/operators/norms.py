@@ -7,13 +7,12 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from ...util.errors import BuildError
 from .. import extents, values
 from ..extents import Extent
 from ..record import agreed, require
 from ..tensors import Formula, Tensor, apply, compute, new_axes, reduce
 from .elementwise import absolute, equal, exp, log1p, raised, sqrt, where, widened
-from .layout import along, flatten, padded, positions, replaced, reshaped, row_of
+from .layout import along, flatten, flattened, padded, positions, replaced, reshaped, row_of
 from .reductions import Axes, mean, over, position_of
 from .table import OPERATORS, choice, operator
 
@@ -153,8 +152,9 @@ def batch_norm(
     training_mode: int = 0,
     spatial: int = 1,
 ) -> tuple[Tensor, ...]:
-    if not spatial:
-        raise BuildError("spatial = 0 is not supported")
+    if not spatial and x.rank > 2 and scale.rank > 1:  # Each place in an image has numbers of its own.
+        vectors = map(flattened, (scale, bias, centre, variance))
+        return (reshaped(batch_norm(flatten(x), *vectors, epsilon=epsilon)[0], x.shape),)
     wide, running = widened(x), list[Tensor]()
     if training_mode:
         axes = [0, *range(2, x.rank)]

@@ -8,15 +8,14 @@ from typing import Any
 from tvm import tirx
 
 from ...tir.ir import Expr, Stmt, seq, store
-from ...util.errors import BuildError
-from .. import extents, values
+from .. import extents, flow, values
 from ..extents import Extent
 from ..record import agreed, require
 from ..tensors import Tensor, by_loops, compute, scalar
 from .elementwise import maximum, minimum
 from .indexing import coordinates_of, scattered, taken, taken_along, true_positions
-from .layout import full, positions, replaced, reshaped, row_of, transpose
-from .reductions import cumulative
+from .layout import flatten, flattened, full, moved, positions, replaced, row_of, transpose
+from .reductions import cumulative, reduced
 from .statements import for_each, when, with_variable
 from .table import operator
 
@@ -90,19 +89,37 @@ def _inverse(order: Tensor) -> Tensor:
     return scattered(full(order.shape, 0, "int64"), positions(order.shape[0]), lambda i: [order[i]])
 
 
+def _order_of_rows(rows: Tensor) -> Tensor:
+    """Sort by each column in turn, from the last. Each sort keeps equal rows in their order."""
+    length, width = rows.shape
+    if width == 1:
+        return ranking(row_of(rows, 1, 0), 0, length, descending=False)
+
+    def by_column(done: Extent, carried: list[Tensor]) -> tuple[Extent, list[Tensor], list[Tensor]]:
+        column = taken(row_of(rows, 1, width - 1 - done), carried[0], 0)
+        return True, [taken(carried[0], ranking(column, 0, length, descending=False), 0)], []
+
+    return flow.loop(width, True, [positions(length)], by_column, stacks_rows=False)[0]
+
+
 @operator("Unique")
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
-    if axis is not None and x.rank > 1:
-        raise BuildError("it is supported only for the elements of a tensor, not along an axis")
-    length = extents.count(x.shape)
-    order = ranking(x := reshaped(x, [length]), 0, length, descending=False)
-    ordered = taken(x, order, 0)
+    x, axis = (flattened(x), 0) if axis is None else (x, values.axis_of(axis, x.rank))
+    length = x.shape[axis]
+    order = _order_of_rows(rows := flatten(moved(x, axis, 0)))
+    ordered = taken(rows, order, 0)
 
-    def differs(i: Any) -> Expr:
-        own, last = ordered[i], ordered[extents.most(i - 1, 0)]
-        return tirx.Or(i < 1, tirx.And(tirx.NE(own, last), tirx.EQ(last, last)))  # all NaNs are one
+    def differs(i: Any, j: Any) -> Expr:
+        own, last = ordered[i, j], ordered[extents.most(i - 1, 0), j]
+        return tirx.And(
+            tirx.NE(own, last), tirx.Or(tirx.EQ(last, last), tirx.EQ(own, own))
+        )  # all NaNs are one
 
-    starts = true_positions(is_new := compute([length], differs))
+    changes = compute(ordered.shape, differs)
+    is_new = (positions(length) < 1) | (
+        row_of(changes, 1, 0) if rows.shape[1] == 1 else reduced("max", changes, [1])
+    )
+    starts = true_positions(is_new)
     (found,), first = starts.shape, taken(order, starts, 0)
     counts = compute(
         [found],
@@ -114,7 +131,7 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
         first = taken(first, by_arrival, 0)
         counts = taken(counts, by_arrival, 0)
         groups = taken(_inverse(by_arrival), groups, 0)
-    return taken(x, first, 0), first, groups, counts
+    return taken(x, first, axis), first, groups, counts
 
 
 @operator("NonMaxSuppression")

@@ -7,32 +7,16 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from ...tir.data import convert
 from .. import extents, values
 from ..record import agreed
-from ..tensors import Formula, Tensor, apply, compute
+from ..tensors import Tensor, apply, compute
 from .elementwise import clip, equal, maximum, minimum, rounded, where, widened
 from .layout import along, replaced, reshaped
+from .narrow import NARROW, declared_dtype, narrowed
 from .products import matmul
 from .reductions import reduced
 from .table import choice, operator
 from .windows import convolution
-
-
-class Nibbles(Formula):
-    """4-bit integers, given as 8-bit ones."""
-
-
-def unpack_nibbles(packed: Tensor, shape: tuple[int, ...], kind: str) -> Tensor:
-    def element(*index: Any) -> Any:
-        flat = extents.expression(extents.ravel(index, shape))
-        byte = convert(packed[flat // 2], "int32")
-        nibble = tirx.Select(extents.equal(flat % 2, 0), byte, byte >> 4) & 15
-        return convert((nibble ^ 8) - 8 if kind == "int8" else nibble, kind)
-
-    found = compute(shape, element, inline=True)
-    assert isinstance(found, Formula)
-    return Nibbles(shape, kind, found.body, found.axes, is_inlined=True)
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -50,12 +34,12 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
 
 
 def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
-    x = x.astype("int32", inline=True)
+    x = x.astype(kind := "float32" if x.is_float else "int32", inline=True)
     if zero is None or (
         extents.count(zero.shape) == 1 and zero.rank <= x.rank and zero.known_values() == [0]
     ):
         return x
-    return apply(tirx.Sub, x, zero.astype("int32", inline=True), inline=True)
+    return apply(tirx.Sub, x, zero.astype(kind, inline=True), inline=True)
 
 
 def saturated(scaled: Tensor, zero: Tensor | None, kind: str) -> Tensor:
@@ -76,15 +60,15 @@ def quantize(
     saturate: int = 1,
     precision: int = 0,
 ) -> Tensor:
-    """`saturate` concerns only float8, which is refused."""
-    kind = zero.dtype if zero else output_dtype or "uint8"
+    kind = declared_dtype(zero) if zero else output_dtype or "uint8"
     precisions = {"0": scale.dtype, "1": "float32", "10": "float16", "11": "float64", "16": "bfloat16"}
     divided_as = choice("precision", str(precision), precisions)
     scaled = widened(x.astype(divided_as) / _spread(scale, x, axis, block_size).astype(divided_as))
-    result = saturated(scaled, zero and _spread(zero, x, axis, block_size), kind)
-    if isinstance(zero, Nibbles):
-        return clip(result, -8, 7) if kind == "int8" else minimum(result, 15)
-    return result
+    zero = zero and _spread(zero, x, axis, block_size)
+    if kind not in NARROW:
+        return saturated(scaled, zero, values.check_dtype(kind))
+    scaled = scaled if "float" in kind else rounded(scaled)
+    return narrowed(scaled + zero.astype(scaled.dtype) if zero else scaled, kind, bool(saturate))
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -117,7 +101,7 @@ def _for_rows(parameter: Tensor | None) -> Tensor | None:
     )
 
 
-@operator("MatMulInteger")
+@operator("MatMulInteger", "com.microsoft.MatMulInteger16")
 def integer_matmul(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:

@@ -13,7 +13,8 @@ from ..extents import Extent
 from ..record import agreed
 from ..tensors import Tensor
 from .elementwise import clip as clipped
-from .elementwise import tanh, where, widened
+from .elementwise import where, widened
+from .experimental import affine, scaled_tanh
 from .indexing import places
 from .layout import along, concat, expanded, flipped, full, part_of, row_of, transpose, unsqueeze
 from .products import product
@@ -25,8 +26,8 @@ Multiply = Callable[[Tensor, Tensor], Tensor]  # takes inputs or a state, and we
 # Each with the defaults of the alpha and the beta that it takes. None is where runtimes disagree.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] = {
     **{name.lower(): (OPERATORS[name], ()) for name in ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")},
-    "affine": (lambda x, alpha, beta: x * alpha + beta, (None, None)),
-    "scaledtanh": (lambda x, alpha, beta: tanh(x * beta) * alpha, (None, None)),
+    "affine": (affine, (None, None)),
+    "scaledtanh": (scaled_tanh, (None, None)),
     "hardsigmoid": (OPERATORS["HardSigmoid"], (0.2, 0.5)),
     "leakyrelu": (OPERATORS["LeakyRelu"], (0.01,)),
     "thresholdedrelu": (OPERATORS["ThresholdedRelu"], (None,)),

@@ -176,7 +176,7 @@ def resize(
     transformation = coordinate_transformation_mode
     is_nearest = choice("mode", mode, {"nearest": True, "linear": False, "cubic": False})
     if x.dtype == "bool" and not is_nearest:
-        raise BuildError('between booleans only the mode "nearest" is supported')
+        raise BuildError('between booleans only the mode "nearest" is supported: cast them to floats first')
     if opset < 11:
         roi, scales, transformation = None, roi, "asymmetric"
     axes = values.axes_of(list(range(x.rank)) if axes is None else axes, x.rank)

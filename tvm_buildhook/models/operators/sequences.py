@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from tvm import tirx
-
-from ...tir.ir import uses
 from ...util.errors import BuildError
 from .. import extents, flow, values
 from ..extents import Extent
-from ..record import Misfit, current, require
-from ..tensors import Tensor, of_sizes, scalar
-from .layout import concat, flattened, moved, part_of, replaced, reshaped, row_of, split, squeeze, unsqueeze
-from .reductions import cumulative, reduced
+from ..record import Misfit, require
+from ..tensors import Tensor, scalar
+from .layout import concat, flattened, moved, part_of, replaced, reshaped, split, squeeze, unsqueeze
+from .reductions import reduced
 from .table import OPERATORS, operator
+
+
+class Empty(list[Tensor]):
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
 
 
 @dataclass(frozen=True)
@@ -26,142 +27,93 @@ class Counted:
 
     length: Extent
     item: Callable[[Extent], Tensor]
+    dtype: str
 
 
 @dataclass(frozen=True)
 class Growing:
     """A sequence that a loop carries, as an iteration sees it."""
 
-    added: list[Tensor] | Counted = field(default_factory=list)
+    earlier: Callable[[], Any]  # gives it as the iteration found it, which tells the loop that it is read
+    added: list[Tensor] | Counted
 
 
-def _counted(items: Any) -> Counted:
+def dtype_of(items: Any) -> str:
     if isinstance(items, Growing):
-        raise BuildError("a loop may only append to a sequence that it carries. Read it after the loop")
-    if isinstance(items, Counted):
+        return dtype_of(items.added)
+    return str(items.dtype if isinstance(items, Empty | Counted) else items[0].dtype)
+
+
+def whole(items: Any) -> list[Tensor] | Counted:
+    return whole(joined(items.earlier(), items.added)) if isinstance(items, Growing) else items
+
+
+def _counted(given: Any) -> Counted:
+    if isinstance(items := whole(given), Counted):
         return items
 
-    def among(start: int, end: int, at: Extent) -> Tensor:
-        if start == end:
+    def item(at: Extent) -> Tensor:
+        if not items:
             raise Misfit("the sequence is empty")
-        if (middle := (start + end) // 2) == start:
-            return items[start]  # type: ignore[no-any-return]
-        halves = (lambda: [among(start, middle, at)]), (lambda: [among(middle, end, at)])
-        return flow.branch(at < middle, *halves)[0]
+        return flow.switch(at, range(len(items)), lambda place: [items[place]])[0]
 
-    return Counted(len(items), functools.partial(among, 0, len(items)))
+    return Counted(len(items), item, dtype_of(items))
 
 
 def _in_turn(a: Counted, b: Counted) -> Counted:
     return Counted(
         a.length + b.length,
         lambda at: flow.branch(at < a.length, lambda: [a.item(at)], lambda: [b.item(at - a.length)])[0],
+        a.dtype,
     )
 
 
-def _joined(a: Any, b: list[Tensor] | Counted) -> Any:
+def joined(a: Any, b: list[Tensor] | Counted) -> Any:
     if isinstance(a, Growing):
-        return Growing(_joined(a.added, b))
-    if isinstance(a, list) and isinstance(b, list):
-        return a + b
-    return _in_turn(_counted(a), _counted(b)) if a and b else a or b
+        return Growing(a.earlier, joined(a.added, b))
+    if not a or not b:
+        return b or a
+    return a + b if isinstance(a, list) and isinstance(b, list) else _in_turn(_counted(a), _counted(b))
 
 
-def _each(items: Counted, rows: Callable[[Tensor], Sequence[Tensor | flow.Piece]]) -> list[Tensor]:
+def _part(items: list[Tensor] | Counted, start: Extent, end: Extent) -> list[Tensor] | Counted:
+    if extents.is_same(start, end):
+        return Empty(dtype_of(items))
+    if isinstance(items, list) and extents.is_known(start, end):
+        return items[start:end]
+    source = _counted(items)
+    return Counted(end - start, lambda at: source.item(start + at), source.dtype)
+
+
+def each(items: Counted, rows: Callable[[Tensor], Sequence[Tensor | flow.Piece]]) -> list[Tensor]:
     return flow.loop(items.length, True, [], lambda at, _: (True, [], rows(items.item(at))))
 
 
-class Carrier:
-    """Takes a sequence through a loop, as two vectors: the new tensors' elements, and a table of shapes."""
-
-    def __init__(self, initial: Any) -> None:
-        if initial is None:
-            raise BuildError("a carried value must be a tensor or a sequence, not an empty optional")
-        self._initial, self.entering = initial, Growing()
-        self._shape: list[Extent | None] | None = None  # with None where the tensors may differ
-
-    def added(self, result: Any, first_variable: int) -> list[flow.Piece]:
-        """The graph's variables from `first_variable` on are the loop's own."""
-        if not isinstance(result, Growing):
-            raise BuildError("a loop may only append to a sequence that it carries")
-        samples: list[Tensor] = []
-
-        def pieces(x: Tensor) -> list[flow.Piece]:
-            samples.append(x)
-            return [flow.Piece(flattened(x)), flow.Piece(of_sizes([extents.count(x.shape), *x.shape]))]
-
-        if isinstance(result.added, Counted):
-            vectors = _each(result.added, pieces)
-        else:
-            columns = zip(*map(pieces, result.added), strict=True)
-            vectors = [concat(*(piece.vector for piece in column), axis=0) for column in columns]
-        if len({x.rank for x in samples}) > 1:
-            raise BuildError("the tensors that a loop appends to a sequence must have one rank")
-        inner = current().variables[first_variable:]
-        shape = [
-            n
-            if all(extents.is_same(n, m) for m in others) and not uses(extents.expression(n), *inner)
-            else None
-            for n, *others in zip(*(x.shape for x in samples), strict=True)
-        ]
-        self._shape = shape if samples else None
-        return list(map(flow.Piece, vectors))
-
-    def leaving(self, vectors: Iterator[Tensor]) -> Any:
-        if (shape := self._shape) is None:
-            return self._initial
-        data, table = next(vectors), next(vectors)
-        table = reshaped(table, [length := table.shape[0] // (1 + len(shape)), 1 + len(shape)])
-        starts = cumulative(tirx.Add, 0, row_of(table, 1, 0), 0, exclusive=1)
-
-        def item(at: Extent) -> Tensor:
-            sizes = [
-                values.read_at_run_time(table, (at, axis), is_size=True) if n is None else n
-                for axis, n in enumerate(shape, 1)
-            ]
-            if any(n is None for n in shape):
-                start = values.read_at_run_time(starts, (at,), is_size=True)
-            else:
-                start = at * extents.count(sizes)
-            return reshaped(part_of(data, 0, start, extents.count(sizes)), sizes)
-
-        return _joined(self._initial, Counted(length, item))
-
-
-def _position(given: Tensor, length: int) -> int:
-    (position,) = values.fixed(given, "position")
-    if not -length <= position <= length:
-        raise BuildError(f"a sequence of {length} has no position {position}")
-    return int(position + length * (position < 0))
-
-
-def _listed(items: Any) -> list[Tensor]:
-    if not isinstance(items, list):
-        raise BuildError("the length of its sequence must be known at build time")
-    return items
+def _place(position: Tensor | int, length: Extent, may_be_the_end: bool = False) -> Extent:
+    at = values.size(position)
+    fits = extents.all_of([at >= -length, at < length + may_be_the_end])
+    require(fits, "a sequence of {} has no position {}", length, at)
+    return extents.simplified(extents.select(at < 0, at + length, at))
 
 
 @operator("SequenceAt")
 def item_at(items: Any, position: Tensor) -> Tensor:
-    whole, at = _counted(items), values.size(position)
-    fits = extents.all_of([at >= -whole.length, at < whole.length])
-    require(fits, "a sequence of {} has no position {}", whole.length, at)
-    return whole.item(extents.simplified(extents.select(at < 0, at + whole.length, at)))
+    source = _counted(items)
+    return source.item(_place(position, source.length))
 
 
 @operator("SequenceInsert")
 def insert(items: Any, item: Tensor, position: Tensor | None = None) -> Any:
     if position is None:
-        return _joined(items, [item])
-    at = _position(position, len(_listed(items)))
-    return [*items[:at], item, *items[at:]]
+        return joined(items, [item])
+    at = _place(position, length := _counted(items := whole(items)).length, may_be_the_end=True)
+    return joined(joined(_part(items, 0, at), [item]), _part(items, at, length))
 
 
 @operator("SequenceErase")
-def erase(items: Any, position: Tensor | None = None) -> list[Tensor]:
-    rest = list(_listed(items))
-    del rest[_position(position, len(items)) if position else -1]
-    return rest
+def erase(items: Any, position: Tensor | int = -1) -> Any:
+    at = _place(position, length := _counted(items := whole(items)).length)
+    return joined(_part(items, 0, at), _part(items, at + 1, length))
 
 
 @operator("SplitToSequence")
@@ -170,26 +122,28 @@ def split_to_sequence(
 ) -> list[Tensor] | Counted:
     if parts and parts.rank:
         return list(split(x, parts, axis=axis, outputs=0))
-    each, total = values.size(parts or 1), x.shape[axis := values.axis_of(axis, x.rank)]
-    require(each > 0, "its parts cannot have the size {}", each)
+    size, total = values.size(parts or 1), x.shape[axis := values.axis_of(axis, x.rank)]
+    require(size > 0, "its parts cannot have the size {}", size)
 
     def item(at: Extent) -> Tensor:
-        piece = part_of(x, axis, at * each, extents.least(each, total - at * each) if parts else 1)
+        piece = part_of(x, axis, at * size, extents.least(size, total - at * size) if parts else 1)
         return piece if parts or keepdims else squeeze(piece, [axis])
 
-    count = extents.simplified(extents.ceil_divide(total, each))
-    return list(map(item, range(count))) if extents.is_known(count) else Counted(count, item)
+    count = extents.simplified(extents.ceil_divide(total, size))
+    if not extents.is_known(count):
+        return Counted(count, item, x.dtype)
+    return list(map(item, range(count))) or Empty(x.dtype)
 
 
 @operator("ConcatFromSequence")
 def concat_from_sequence(items: Any, *, axis: int, new_axis: int = 0) -> Tensor:
+    require(_counted(items := whole(items)).length > 0, "the sequence is empty")
     if isinstance(items, list):
         return concat(*(unsqueeze(item, [axis] * new_axis) for item in items), axis=axis)
-    require((whole := _counted(items)).length > 0, "the sequence is empty")
     if new_axis:
-        (stack,) = _each(whole, lambda x: [x])
+        (stack,) = each(items, lambda x: [x])
         return moved(stack, 0, values.axis_of(axis, stack.rank))
-    first = whole.item(0)
+    first = items.item(0)
     others = replaced(first.shape, axis := values.axis_of(axis, first.rank))
 
     def rows(x: Tensor) -> list[Tensor | flow.Piece]:
@@ -197,22 +151,22 @@ def concat_from_sequence(items: Any, *, axis: int, new_axis: int = 0) -> Tensor:
             require(extents.equal(own, wanted), "the sizes {} and {} must be equal", wanted, own)
         return [flow.Piece(flattened(moved(x, axis, 0))), scalar(x.shape[axis], "int64")]
 
-    data, lengths = _each(whole, rows)
+    data, lengths = each(items, rows)
     total = values.read_at_run_time(reduced("sum", lengths), is_size=True)
     return moved(reshaped(data, [total, *others]), 0, axis)
 
 
 @operator("SequenceMap")
-def map_sequence(first: Any, *others: Any, body: Callable[..., list[Any]]) -> tuple[list[Tensor], ...]:
-    rows = [
-        body(*(x if isinstance(x, Tensor) else _listed(x)[at] for x in (first, *others)))
-        for at in range(len(_listed(first)))
-    ]
+def map_sequence(*given: Any, body: Callable[..., list[Any]]) -> tuple[list[Tensor], ...]:
+    given = tuple(x if isinstance(x, Tensor) else whole(x) for x in given)
+    if any(isinstance(x, Counted | Empty) for x in given):
+        raise BuildError("its sequence must have a fixed length, other than 0: export it as a Loop")
+    rows = [body(*(x if isinstance(x, Tensor) else x[at] for x in given)) for at in range(len(given[0]))]
     return tuple(map(list, zip(*rows, strict=True)))
 
 
 OPERATORS.update(
-    SequenceEmpty=lambda dtype=None: [],
+    SequenceEmpty=lambda dtype="float32": Empty(dtype),
     SequenceConstruct=lambda *items: list(items),
     SequenceLength=lambda items: scalar(_counted(items).length, "int64"),
     Optional=lambda item=None, type=None: item,

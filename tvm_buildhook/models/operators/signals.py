@@ -14,8 +14,8 @@ from .. import extents, flow, values
 from ..extents import Extent
 from ..record import agreed, require, shortened
 from ..tensors import Tensor, compute, reduce, scalar
-from .elementwise import widened
-from .layout import along, moved, padded, part_of, reshaped, transpose, unsqueeze
+from .elementwise import equal, exp, floor, log, maximum, where, widened
+from .layout import along, moved, padded, part_of, positions, reshaped, transpose, unsqueeze
 from .table import operator
 
 _LONGEST_DIRECT = (
@@ -180,6 +180,7 @@ def fourier_transform(
     x: Tensor, length: Any = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0, opset: int
 ) -> Tensor:
     axis = values.axis_of((-2 if opset >= 20 else 1) if axis is None else axis, x.rank)
+    require(axis < x.rank - 1, "its last axis has the parts of a number, and cannot be transformed")
     signal, is_to_real = moved(widened(x), axis, x.rank - 2), inverse and onesided
     length = values.size(length) if length else 2 * (x.shape[axis] - 1) if is_to_real else x.shape[axis]
     if is_to_real:
@@ -188,6 +189,28 @@ def fourier_transform(
     else:
         result = _transform(signal, length, length // 2 + 1 if onesided else length, bool(inverse))
     return moved(result, x.rank - 2, axis).astype(x.dtype)
+
+
+@operator("MelWeightMatrix")
+def mel_weights(
+    bands: Tensor,
+    length: Tensor,
+    rate: Tensor,
+    low: Tensor,
+    high: Tensor,
+    *,
+    output_datatype: str = "float32",
+) -> Tensor:
+    """Each band is a triangle over three of the edges, which are whole frequencies of the transform."""
+    count, size = values.size(bands), values.size(length)
+    low, high, rate = (values.single(x).astype("float64") for x in (low, high, rate))
+    steps = positions(count + 2, "float64") / (count + 2)
+    hertz = (700 + low) * exp(log((700 + high) / (700 + low)) * steps) - 700
+    edges = floor(hertz * (size + 1) / rate).astype("float32")
+    start, top, end = (part_of(edges, 0, at, count) for at in range(3))
+    at = along(positions(size // 2 + 1, "float32"), 0, 2)
+    sides = where(at < top, (at - start) / maximum(top - start, 1), (end - at) / maximum(end - top, 1))
+    return where(equal(at, top), 1, maximum(sides, 0)).astype(output_datatype)
 
 
 @operator("STFT")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ...util.errors import BuildError
@@ -20,7 +20,12 @@ def operator(*names: str) -> Callable[[F], F]:
     return register
 
 
+def stray_attribute(names: Iterable[str]) -> BuildError:
+    return BuildError(f"the attribute {min(names)} is not supported: export the model without it")
+
+
 def choice(what: str, value: str, choices: dict[str, Any]) -> Any:
     if value not in choices:
-        raise BuildError(f'the {what} "{value}" is not supported')
+        known = ", ".join(choices)
+        raise BuildError(f'the {what} "{value}" is not supported: export the model with one of {known}')
     return choices[value]

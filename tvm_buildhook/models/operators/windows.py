@@ -43,7 +43,7 @@ class _Axis:
 
 
 @dataclass(frozen=True)
-class _Window:
+class Window:
     """The attributes that all these operators have."""
 
     kernel_shape: Sequence[int] = ()
@@ -126,7 +126,7 @@ def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
 def convolution(
     x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **options: Any
 ) -> Tensor:
-    axes = _Window(**options).axes(x.shape[2:], w.shape[2:])
+    axes = Window(**options).axes(x.shape[2:], w.shape[2:])
     agreed(x.shape[1], w.shape[1] * group)
     require(extents.equal(w.shape[0] % group, 0), "{} filters do not make whole groups", w.shape[0])
     batch, counts, depth, each = x.shape[0], [axis.count for axis in axes], w.shape[1], w.shape[0] // group
@@ -197,7 +197,7 @@ def transposed_convolution(
     output_shape: Numbers = None,
     **options: Any,
 ) -> Tensor:
-    rank, window, axes = x.rank - 2, _Window(**options), []
+    rank, window, axes = x.rank - 2, Window(**options), []
     for at, (stride, dilation, before, after) in enumerate(window.settings(rank)):
         count, size = x.shape[2 + at], w.shape[2 + at]
         whole = (
@@ -224,7 +224,7 @@ def transposed_convolution(
 @operator("Col2Im")
 def columns_to_image(x: Tensor, image: Tensor, block: Tensor, **options: Any) -> Tensor:
     window = values.fixed(block, "block_shape")
-    axes = _Window(**options).axes(tuple(values.sizes(image)), window)
+    axes = Window(**options).axes(tuple(values.sizes(image)), window)
     channels, counts = x.shape[1] // math.prod(window), [axis.count for axis in axes]
     agreed(x.shape[1], channels * math.prod(window))
     agreed(x.shape[2], extents.count(counts))
@@ -239,12 +239,12 @@ def _pooled(reducer: Reducer, x: Tensor, axes: Sequence[_Axis], padding: Any) ->
 
 
 def window_sums(x: Tensor, **options: Any) -> Tensor:
-    return _pooled("sum", x, _Window(**options).axes(x.shape[2:], is_pool=True), 0)
+    return _pooled("sum", x, Window(**options).axes(x.shape[2:], is_pool=True), 0)
 
 
 @operator("MaxPool")
 def max_pool(x: Tensor, *, storage_order: int = 0, **options: Any) -> tuple[Tensor, Tensor]:
-    axes, image = _Window(**options).axes(x.shape[2:], is_pool=True), x.shape[2:]
+    axes, image = Window(**options).axes(x.shape[2:], is_pool=True), x.shape[2:]
     largest = _pooled("max", x, axes, -math.inf if x.is_float else int(np.iinfo(x.dtype).min))
 
     def first_place(i: Sequence[Any], k: Sequence[Any]) -> Any:
@@ -271,7 +271,7 @@ def max_pool(x: Tensor, *, storage_order: int = 0, **options: Any) -> tuple[Tens
 
 @operator("MaxUnpool")
 def max_unpool(x: Tensor, indices: Tensor, shape: Tensor | None = None, **options: Any) -> Tensor:
-    window = _Window(**options)
+    window = Window(**options)
     settings = zip(x.shape[2:], window.kernel_shape, window.settings(x.rank - 2), strict=True)
     own = (
         *x.shape[:2],
@@ -288,10 +288,11 @@ def max_unpool(x: Tensor, indices: Tensor, shape: Tensor | None = None, **option
 
 @operator("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **options: Any) -> Tensor:
-    axes = _Window(**options).axes(x.shape[2:], is_pool=True)
+    axes = Window(**options).axes(x.shape[2:], is_pool=True)
     if count_include_pad and options.get("ceil_mode") and any(axis.dilation > 1 for axis in axes):
         raise BuildError(
-            "with dilations, ceil_mode and count_include_pad together, runtimes disagree on its result"
+            "with dilations, ceil_mode and count_include_pad together, runtimes disagree on its result: "
+            "pad its input with a Pad instead"
         )
 
     def counted(axis: _Axis, position: Any) -> Any:

@@ -14,7 +14,7 @@ from ....util.errors import BuildError
 from ...tensors import Array, Tensor
 from ..elementwise import where
 from ..layout import concat, full, part_of, row_of
-from ..table import choice, operator
+from ..table import choice, operator, stray_attribute
 from .labels import class_labels, label_at
 from .operands import array_of, rows_of, vector_of, weight
 from .scores import TRANSFORMS, best_of, of_two_classes, transformed
@@ -55,7 +55,7 @@ class _Attributes:
     def features(self, x: Tensor) -> Tensor:
         """Give the rows in the type that thresholds and weights have. This comes last."""
         if self._left:
-            raise BuildError(f"the attribute {min(self._left)} is not supported")
+            raise stray_attribute(self._left)
         return rows_of(x).astype("float64" if self.has_doubles or x.dtype == "float64" else "float32")
 
 
@@ -194,7 +194,7 @@ def tree_ensemble_classifier(
 
 def _numbered(what: str, number: int, names: Sequence[str]) -> str:
     if not 0 <= number < len(names):
-        raise BuildError(f"the {what} {number} is not supported")
+        raise BuildError(f"the {what} {number} is not one that the standard defines")
     return names[number]
 
 

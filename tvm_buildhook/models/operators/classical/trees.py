@@ -122,7 +122,7 @@ class _Writer:
     def branch(self, branch: Branch, yes: Node, no: Node) -> Node:
         mode, is_nan_true = branch.mode.removeprefix("BRANCH_"), branch.is_nan_true
         if branch.mode not in MODES:
-            raise BuildError(f'the mode "{branch.mode}" is not supported')
+            raise BuildError(f'the mode "{branch.mode}" is not one that the standard defines')
         keys = sorted({_key(value, self._kind) for value in branch.values if value == value})
         if mode == "NEQ":  # which holds for NaN in any case
             yes, no, is_nan_true = no, yes, False

@@ -3,9 +3,15 @@
 Each is composed of the standard's. Where a schema leaves something open, they do what its CPU kernel does.
 """
 
-from . import activations, attention, experts, grouped_attention, norms, products, refused, rotary, states
-
-__all__ = [
-    "activations", "attention", "experts", "grouped_attention", "norms", "products", "refused", "rotary",
-    "states",
-]  # fmt: skip
+from . import (  # noqa: F401, since each adds its operators to the table
+    activations,
+    attention,
+    experts,
+    grouped_attention,
+    norms,
+    products,
+    refused,
+    rotary,
+    sparse_attention,
+    states,
+)

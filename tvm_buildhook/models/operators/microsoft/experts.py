@@ -14,7 +14,7 @@ from ...record import agreed, require
 from ...tensors import Tensor, compute, reduce
 from ..elementwise import as_factor, clip, gelu, sigmoid, widened
 from ..indexing import taken, taken_along
-from ..layout import part_of, reshaped, unsqueeze
+from ..layout import expanded, part_of, reshaped, unsqueeze
 from ..reductions import over, reduced
 from ..table import OPERATORS, choice, operator
 from .activations import quick_gelu
@@ -69,6 +69,7 @@ def mixture_of_experts(
     second_bias: Tensor | None = None,
     third: Tensor | None = None,
     third_bias: Tensor | None = None,
+    shares: Tensor | None = None,
     *,
     k: int = 1,
     normalize_routing_weights: int = 0,
@@ -79,6 +80,7 @@ def mixture_of_experts(
     swiglu_fusion: int = 0,
     swiglu_limit: float = math.inf,
 ) -> Tensor:
+    """`shares` is QMoE's, and takes the place of the softmax of the logits."""
     if third or third_bias or swiglu_fusion != (activation_type == "swiglu"):
         raise BuildError('a gate is supported only as "swiglu" with swiglu_fusion = 1: export it for a CPU')
     if use_sparse_mixer:
@@ -96,7 +98,10 @@ def mixture_of_experts(
     agreed(logits.shape[1], first.shape[0], second.shape[0])
     tokens, width = agreed(logits.shape[0], extents.count(x.shape[:-1])), agreed(x.shape[-1], second.shape[1])
     chosen = _best(widened(logits), k)
-    shares = taken_along(OPERATORS["Softmax"](widened(logits), opset=13), chosen, 1)
+    shares = (
+        expanded(widened(shares), logits.shape) if shares else OPERATORS["Softmax"](widened(logits), opset=13)
+    )
+    shares = taken_along(shares, chosen, 1)
     if normalize_routing_weights:
         shares /= over("sum", shares, [1])
     rows = as_factor(reshaped(x, (tokens, width)))

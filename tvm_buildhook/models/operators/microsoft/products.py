@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tvm import tirx
+
 from ....util.errors import BuildError
-from ...tensors import Tensor
-from ..elementwise import widened
-from ..layout import expanded, moved
+from ...record import agreed
+from ...tensors import Tensor, apply
+from ..elementwise import sqrt, widened
+from ..layout import expanded, moved, unsqueeze
 from ..products import gemm, matmul
+from ..reductions import reduced
 from ..table import OPERATORS, choice, operator
 from ..windows import convolution
 
@@ -20,7 +24,9 @@ _ACTIVATIONS = {
     "HardSigmoid": ("alpha", "beta"),
     "HardSwish": (),
     "LeakyRelu": ("alpha",),
+    "ParametricSoftplus": ("alpha", "beta"),
     "Relu": (),
+    "ScaledTanh": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
     "Sigmoid": (),
     "Softplus": (),
@@ -55,6 +61,14 @@ def fused_matmul(
 
     result = matmul(arranged(a, transBatchA, transA), arranged(b, transBatchB, transB))
     return result if alpha == 1 else (widened(result) * alpha).astype(a.dtype)
+
+
+@operator("com.microsoft.CDist")
+def distances(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
+    agreed(a.shape[1], b.shape[1])
+    gaps = apply(tirx.Sub, unsqueeze(a, [1]), b, inline=True)
+    squares = reduced("sum", apply(tirx.Mul, gaps, gaps, inline=True), [2])
+    return sqrt(squares) if choice("metric", metric, {"euclidean": True, "sqeuclidean": False}) else squares
 
 
 @operator("com.microsoft.FusedGemm")

@@ -19,7 +19,8 @@ _ADVICE = {
     "it is for GPUs: optimize the model for a CPU, or build the file from before the optimizer": (
         "BiasAdd BiasSoftmax BiasSplitGelu DecoderMaskedSelfAttention GemmFastGelu GroupNorm NhwcConv "
         "PackedAttention PackedMultiHeadAttention PagedAttention RelativePositionBias SkipGroupNorm "
-        "GatedDeltaNet VarlenCausalConvWithState"
+        "GatedDeltaNet VarlenCausalConvWithState MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight "
+        "QOrderedAttention QOrderedGelu QOrderedLayerNormalization QOrderedMatMul"
     ),
 }
 

@@ -34,7 +34,7 @@ def causal_convolution(
     if state_window:
         raise BuildError(_WINDOW)
     if ndim != 1 or not extents.is_known(w.shape[0]):
-        raise BuildError("it is supported only along one axis, with a fixed number of channels")
+        raise BuildError("it needs one axis and a fixed number of channels: export it as a Conv")
     batch, channels, length = x.shape
     kept = (w.shape[2] - 1) * dilation
     state = expanded(past, (batch, channels, agreed(kept, past.shape[2]))) if past else None
@@ -78,7 +78,7 @@ def linear_attention(
     batch, length = (agreed(*sizes) for sizes in zip(*(x.shape[:2] for x in given), strict=True))
     kind, size, heads = query.dtype, head_size(query.shape[2], q_num_heads), max(q_num_heads, kv_num_heads)
     if not extents.is_known(size, key.shape[2]):
-        raise BuildError("the last sizes of its query and key must be fixed")
+        raise BuildError("the last sizes of its query and key must be fixed: give them in `sizes`")
     query = _repeated(split_heads(widened(query), q_num_heads), heads)
     key = _repeated(split_heads(widened(key), head_size(key.shape[2], size)), kv_num_heads)
     value = split_heads(widened(value), kv_num_heads)

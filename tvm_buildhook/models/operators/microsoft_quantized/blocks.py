@@ -18,8 +18,8 @@ from ...tensors import Tensor, Weight, compute
 from ..elementwise import as_factor, clip, where
 from ..indexing import places, taken
 from ..layout import full, replaced, reshaped
+from ..narrow import Narrow
 from ..products import matmul
-from ..quantized import Nibbles
 from ..table import choice, operator
 
 # What each 4-bit code of bitsandbytes stands for. FP4's upper half is its lower one, negated.
@@ -30,7 +30,7 @@ _NF4 = [
 ]  # fmt: skip
 
 
-def _shaped(x: Tensor, shape: Sequence[Extent], what: str) -> Tensor:
+def shaped(x: Tensor, shape: Sequence[Extent], what: str) -> Tensor:
     """Some tools store these flat. A weight stays one, since a view could not be rearranged for speed."""
     own, wanted = extents.count(x.shape), extents.count(shape)
     require(extents.equal(own, wanted), f"its {what} must have {{}} elements, not {{}}", wanted, own)
@@ -39,14 +39,14 @@ def _shaped(x: Tensor, shape: Sequence[Extent], what: str) -> Tensor:
     return reshaped(x, shape)
 
 
-def _check_blocks(bits: int, block_size: int) -> None:
+def check_blocks(bits: int, block_size: int) -> None:
     if bits not in (2, 4, 8):
         raise BuildError(f"weights of {bits} bits are not supported: quantize to 2, 4 or 8")
     if block_size < 1 or block_size * bits % 8:
         raise BuildError(f"a block of {block_size} weights of {bits} bits does not fill whole bytes")
 
 
-def _field(packed: Tensor, index: Sequence[Any], bits: int, is_high_first: bool = False) -> Expr:
+def field(packed: Tensor, index: Sequence[Any], bits: int, is_high_first: bool = False) -> Expr:
     """Read one of the numbers that share the bytes along the last axis."""
     if packed.dtype != "uint8":
         raise BuildError(f"packed numbers must be uint8, not {packed.dtype}")
@@ -84,26 +84,26 @@ def matmul_n_bits(
     """`accuracy_level` is the least that will do, and float32 meets each level."""
     if weight_prepacked:
         raise BuildError("its weights are arranged for a GPU: export the model for a CPU")
-    _check_blocks(bits, block_size)
-    bias = bias and _shaped(bias, (N,), "bias")
+    check_blocks(bits, block_size)
+    bias = bias and shaped(bias, (N,), "bias")
     if 0 in b.shape:  # which stands for a projection that is left out
         return _projected(a, full((K, N), 0, "float32"), bias)
     blocks = extents.ceil_divide(K, block_size)
-    codes = _shaped(b, (N, blocks * block_size * bits // 8), "weights")
-    scales = _shaped(scales, (N, blocks), "scales")
+    codes = shaped(b, (N, blocks * block_size * bits // 8), "weights")
+    scales = shaped(scales, (N, blocks), "scales")
     if zeros:
         columns = blocks if zeros.is_float else extents.ceil_divide(blocks * bits, 8)
-        zeros = _shaped(zeros, (N, columns), "zero points")
+        zeros = shaped(zeros, (N, columns), "zero points")
     if groups:
         require(groups.shape[0] >= K, "g_idx must have {} elements, not {}", K, groups.shape[0])
         groups = places(groups, blocks, from_end=False)
 
     def weight(k: Any, n: Any) -> Expr:
         block = n, groups[k] if groups else k // block_size
-        code = _field(codes, (n, k), bits)
+        code = field(codes, (n, k), bits)
         if zeros and zeros.is_float:
             return (_real(code) - _real(zeros[block])) * _real(scales[block])
-        return _real(code - (_field(zeros, block, bits) if zeros else 2 ** (bits - 1))) * _real(scales[block])
+        return _real(code - (field(zeros, block, bits) if zeros else 2 ** (bits - 1))) * _real(scales[block])
 
     return _projected(a, compute((K, N), weight, inline=not groups), bias)
 
@@ -124,17 +124,17 @@ def matmul_bnb4(
     """`training_mode` concerns only gradients."""
     if not transB:  # which ONNX Runtime's kernel for a CPU disregards
         raise BuildError("transB = 0 is for the backward pass: export the model for inference")
-    _check_blocks(4, block_size)
+    check_blocks(4, block_size)
     levels = np.array(choice("quant_type", str(quant_type), {"0": _FP4, "1": _NF4}), "float32")
     table = Weight(levels.shape, "float32", "bnb4_levels", lambda: levels)
     # The blocks run on from one row into the next, unless they happen to end with it.
     rows = (N, K) if K % block_size == 0 else (1, N * K)
-    codes = _shaped(b, (rows[0], extents.ceil_divide(rows[1], 2)), "weights")
-    scales = _shaped(scales, (rows[0], extents.ceil_divide(rows[1], block_size)), "absmax")
+    codes = shaped(b, (rows[0], extents.ceil_divide(rows[1], 2)), "weights")
+    scales = shaped(scales, (rows[0], extents.ceil_divide(rows[1], block_size)), "absmax")
 
     def weight(k: Any, n: Any) -> Expr:
         row, at = (n, k) if rows == (N, K) else (0, n * K + k)
-        code = _field(codes, (row, at), 4, is_high_first=True)
+        code = field(codes, (row, at), 4, is_high_first=True)
         return table[convert(code, "int64")] * _real(scales[row, at // block_size])
 
     return _projected(a, compute((K, N), weight, inline=True))
@@ -142,7 +142,7 @@ def matmul_bnb4(
 
 def _unpacked(packed: Tensor, bits: int, length: Extent) -> Tensor:
     agreed(packed.shape[-1], extents.ceil_divide(length * bits, 8))
-    return compute((*packed.shape[:-1], length), lambda *i: _field(packed, i, bits), inline=True)
+    return compute((*packed.shape[:-1], length), lambda *i: field(packed, i, bits), inline=True)
 
 
 @operator("com.microsoft.GatherBlockQuantized")
@@ -157,10 +157,10 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    _check_blocks(bits, block_size)
+    check_blocks(bits, block_size)
     axis, blocked = (values.axis_of(given, data.rank) for given in (gather_axis, quantize_axis))
     middle = 0
-    if not isinstance(data, Nibbles):
+    if not isinstance(data, Narrow):
         if blocked != data.rank - 1:
             raise BuildError("uint8 data must be quantized along its last axis")
         data, middle = _unpacked(data, bits, data.shape[-1] * 8 // bits), 2 ** (bits - 1)
