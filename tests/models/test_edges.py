@@ -314,6 +314,16 @@ EDGES = {
             ((x, ints(0)), "its axes must be known at build time"),
         ],
     ),
+    "negative_real_frequencies_lie_above_the_cut": (
+        model(
+            """(float[1, 4, 1] x) => (bool[1, 1, 3, 2] y) {
+                parts = STFT(x, four, "", four)  y = Greater(parts, zero)
+            }""",
+            four=scalar(4),
+            zero=scalar(0, "float32"),
+        ),
+        [((f4(-3, 2, -1, 1).reshape(1, 4, 1),), [np.array([[[[0, 1], [0, 0], [0, 1]]]], bool)])],
+    ),
     "lengths_of_an_lstm": (
         model(
             """(float[t, 2, 1] x, int32[2] n) => (float[t, 1, 2, 1] y) {

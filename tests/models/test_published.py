@@ -1,6 +1,8 @@
-"""Files as their makers publish them, against ONNX Runtime."""
+"""Files as their makers publish them, against ONNX Runtime. With `-m long -rP` it prints each error."""
 
+import functools
 import json
+import pickle
 import shutil
 import sys
 import zipfile
@@ -16,6 +18,78 @@ from support import REPOSITORY, Project, cli, make_venv, run
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 WORDS = "The quick brown fox jumps over the lazy dog."
 PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+
+
+OPTIMUM = ("optimum-onnx",)
+VISION = *OPTIMUM, "timm", "torch==2.14.1"  # since torchvision does not import beside the build for CPUs
+GENAI = ("onnxruntime-genai",)
+CLASSICAL = "skl2onnx", "onnxmltools", "xgboost-cpu", "lightgbm"
+# For each function of makers.py: its packages, and the error allowed, relative to an output's largest value.
+MAKERS = {
+    "optimum_whisper": ((), 1e-4),
+    "optimum_t5": (OPTIMUM, 1e-4),
+    "optimum_detr": (VISION, 1e-4),
+    "kokoro": ((), 1e-3),
+    "optimizer_minilm": ((), 1e-4),
+    "optimizer_gpt2": (OPTIMUM, 1e-4),
+    "four_bits_minilm": ((), 1e-4),
+    "four_bits_smollm2": (OPTIMUM, 1e-4),
+    "dynamic_minilm": ((), None),
+    "dynamic_lstm": ((), None),
+    "static_resnet": ((), None),
+    "genai_smollm2": (GENAI, 1e-4),
+    "genai_smollm2_int4": (GENAI, 1e-4),
+    "genai_families": (GENAI, 1e-4),
+    "classical": (CLASSICAL, 1e-4),
+}
+
+
+@pytest.fixture(scope="module")
+def python_with(frameworks_python, tmp_path_factory):
+    """Gives a Python with some packages, and after them the frameworks. The tools disagree on versions."""
+
+    @functools.cache
+    def make(packages):
+        if not packages:
+            return frameworks_python
+        python = make_venv(folder := tmp_path_factory.mktemp("tools") / "venv", "pip")
+        theirs = run(frameworks_python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").stdout
+        (next(folder.glob("lib/*/site-packages")) / "frameworks.pth").write_text(theirs)
+        run(python, "-m", "pip", "install", "--no-compile", *packages)
+        return python
+
+    return make
+
+
+def errors_in(root, python):
+    """Build the files that a maker wrote. Give each one's largest error, and that of its quantizing."""
+    files = {f"net{at}": path for at, path in enumerate(sorted(root.rglob("*.onnx.calls")))}
+    models = {name: str(path.relative_to(root).with_suffix("")) for name, path in files.items()}
+    Project.make(root, {}, sources=[], models=models, cpu=ONE_LEVEL)
+    assert "a slower schedule" not in cli("build", root, "-o", root / "site", timeout=1800).stderr
+    for name, path in files.items():
+        calls, errors = pickle.loads(path.read_bytes()), []
+        found = outcomes(python, root / "site", "demo.ops", [(name, inputs) for inputs, *_ in calls])
+        for results, (_, expected, unquantized) in zip(found, calls, strict=True):
+            assert isinstance(results, list), f"{models[name]}: {results}"
+            for ours, theirs, exact in zip(results, expected, unquantized or expected, strict=True):
+                assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), models[name]
+                if theirs.size:
+                    errors.append([abs(x - theirs).max() / (abs(theirs).max() or 1) for x in (ours, exact)])
+        yield models[name], *np.max(errors, 0)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("maker", MAKERS)
+def test_what_a_tool_writes(maker, python_with, user_python, tmp_path):
+    """Among quantized activations a tie that falls the other way spreads, up to the error of quantizing."""
+    packages, tolerance = MAKERS[maker]
+    run(python_with(packages), Path(__file__).with_name("makers.py"), maker, cwd=tmp_path, timeout=1800)
+    errors = list(errors_in(tmp_path, user_python))
+    for file, error, of_quantizing in errors:
+        print(f"{maker}: {file}: {error:.1e}" + f", and quantizing {of_quantizing:.1e}" * (not tolerance))
+    assert errors and all(error <= (tolerance or of_quantizing) for _, error, of_quantizing in errors)
+    shutil.rmtree(tmp_path)  # some take gigabytes
 
 
 def download(python, repository, name):

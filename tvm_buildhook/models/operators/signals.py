@@ -213,6 +213,21 @@ def mel_weights(
     return where(equal(at, top), 1, maximum(sides, 0)).astype(output_datatype)
 
 
+def _above_the_cut(x: Tensor, length: Extent) -> Tensor:
+    """Give a real frequency that is negative an imaginary part above 0, which is far below a rounding.
+
+    PyTorch exports a phase as π if that part is above 0, and else as -π. Its own phase there is π, and
+    vocoders are trained on that.
+    """
+
+    def element(n: Any, frame: Any, f: Any, part: Any) -> Expr:
+        real = x[n, frame, f, 0]
+        is_on_cut = extents.all_of([part > 0, extents.equal(2 * f % length, 0), real < 0])
+        return tirx.Select(is_on_cut, real * tirx.const(-(2.0**-40), x.dtype), x[n, frame, f, part])
+
+    return compute(x.shape, element)
+
+
 @operator("STFT")
 def short_time_transform(
     x: Tensor, step: Tensor, window: Any = None, length: Any = None, *, onesided: int = 1
@@ -228,4 +243,5 @@ def short_time_transform(
     shape = x.shape[0], (x.shape[1] - length) // stride + 1, length, signal.shape[2]
     frames = compute(shape, lambda n, frame, t, part: signal[n, frame * stride + t, part], inline=True)
     frames = frames * along(widened(window), 2, 4) if window else frames
-    return _transform(frames, length, length // 2 + 1 if onesided else length, False).astype(x.dtype)
+    found = _transform(frames, length, length // 2 + 1 if onesided else length, False)
+    return (_above_the_cut(found, length) if signal.shape[2] == 1 else found).astype(x.dtype)
