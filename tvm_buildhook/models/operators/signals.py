@@ -14,8 +14,8 @@ from .. import extents, flow, values
 from ..extents import Extent
 from ..record import agreed, require, shortened
 from ..tensors import Tensor, compute, reduce, scalar
-from .elementwise import widened
-from .layout import along, moved, padded, part_of, reshaped, transpose, unsqueeze
+from .elementwise import equal, exp, floor, log, maximum, where, widened
+from .layout import along, moved, padded, part_of, positions, reshaped, transpose, unsqueeze
 from .table import operator
 
 _LONGEST_DIRECT = (
@@ -180,6 +180,7 @@ def fourier_transform(
     x: Tensor, length: Any = None, axis: Any = None, *, inverse: int = 0, onesided: int = 0, opset: int
 ) -> Tensor:
     axis = values.axis_of((-2 if opset >= 20 else 1) if axis is None else axis, x.rank)
+    require(axis < x.rank - 1, "its last axis has the parts of a number, and cannot be transformed")
     signal, is_to_real = moved(widened(x), axis, x.rank - 2), inverse and onesided
     length = values.size(length) if length else 2 * (x.shape[axis] - 1) if is_to_real else x.shape[axis]
     if is_to_real:
@@ -188,6 +189,43 @@ def fourier_transform(
     else:
         result = _transform(signal, length, length // 2 + 1 if onesided else length, bool(inverse))
     return moved(result, x.rank - 2, axis).astype(x.dtype)
+
+
+@operator("MelWeightMatrix")
+def mel_weights(
+    bands: Tensor,
+    length: Tensor,
+    rate: Tensor,
+    low: Tensor,
+    high: Tensor,
+    *,
+    output_datatype: str = "float32",
+) -> Tensor:
+    """Each band is a triangle over three of the edges, which are whole frequencies of the transform."""
+    count, size = values.size(bands), values.size(length)
+    low, high, rate = (values.single(x).astype("float64") for x in (low, high, rate))
+    steps = positions(count + 2, "float64") / (count + 2)
+    hertz = (700 + low) * exp(log((700 + high) / (700 + low)) * steps) - 700
+    edges = floor(hertz * (size + 1) / rate).astype("float32")
+    start, top, end = (part_of(edges, 0, at, count) for at in range(3))
+    at = along(positions(size // 2 + 1, "float32"), 0, 2)
+    sides = where(at < top, (at - start) / maximum(top - start, 1), (end - at) / maximum(end - top, 1))
+    return where(equal(at, top), 1, maximum(sides, 0)).astype(output_datatype)
+
+
+def _above_the_cut(x: Tensor, length: Extent) -> Tensor:
+    """Give a real frequency that is negative an imaginary part above 0, which is far below a rounding.
+
+    PyTorch exports a phase as π if that part is above 0, and else as -π. Its own phase there is π, and
+    vocoders are trained on that.
+    """
+
+    def element(n: Any, frame: Any, f: Any, part: Any) -> Expr:
+        real = x[n, frame, f, 0]
+        is_on_cut = extents.all_of([part > 0, extents.equal(2 * f % length, 0), real < 0])
+        return tirx.Select(is_on_cut, real * tirx.const(-(2.0**-40), x.dtype), x[n, frame, f, part])
+
+    return compute(x.shape, element)
 
 
 @operator("STFT")
@@ -205,4 +243,5 @@ def short_time_transform(
     shape = x.shape[0], (x.shape[1] - length) // stride + 1, length, signal.shape[2]
     frames = compute(shape, lambda n, frame, t, part: signal[n, frame * stride + t, part], inline=True)
     frames = frames * along(widened(window), 2, 4) if window else frames
-    return _transform(frames, length, length // 2 + 1 if onesided else length, False).astype(x.dtype)
+    found = _transform(frames, length, length // 2 + 1 if onesided else length, False)
+    return (_above_the_cut(found, length) if signal.shape[2] == 1 else found).astype(x.dtype)
