@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 from tvm import tirx
 
 from ...tir.data import convert
-from ...tir.ir import dtype
 from .. import extents
 from ..extents import Extent
 from ..record import agreed, require
-from ..tensors import Tensor, compute
-from .elementwise import widened
-from .layout import reshaped
+from ..tensors import Tensor, compute, reduce
+from .elementwise import absolute, clip, floor, where, widened
+from .layout import positions, reshaped, unsqueeze
 from .table import operator
 from .windows import Window, convolution
 
 
-def _neighbours(source: Any, length: Extent) -> list[tuple[Any, Any]]:
-    """Give the two pixels round a place, each with its weight, which is 0 outside the image."""
-    kind, found = dtype(source), []
-    for whole in (tirx.floor(source), tirx.floor(source) + 1):
-        is_inside = tirx.And(whole >= 0, whole < convert(extents.expression(length), kind))
-        pixel = convert(tirx.Select(is_inside, whole, tirx.const(0, kind)), "int64")
-        weight = tirx.Select(is_inside, 1 - tirx.abs(source - whole), tirx.const(0, kind))
-        found.append((extents.clamp(pixel, 0, length - 1), weight))
-    return found
+def _neighbours(source: Tensor, length: Extent) -> tuple[Tensor, Tensor]:
+    """Give the two pixels round each place along a new last axis, and their weights, which are 0 outside."""
+    source = unsqueeze(source, [-1])
+    whole = floor(source) + positions(2, source.dtype)
+    is_inside = (whole >= 0) & (whole < length)
+    pixels = clip(where(is_inside, whole, 0).astype("int64"), 0, length - 1)
+    return pixels, where(is_inside, 1 - absolute(source - whole), 0)
 
 
 @operator("DeformConv")
@@ -51,26 +47,30 @@ def deformable_convolution(
     for tensor, depth in [(offsets, rank), (mask, 1)] if mask else [(offsets, rank)]:
         for own, wanted in zip(tensor.shape, (batch, offset_group * taps * depth, *counts), strict=True):
             agreed(own, wanted)
-    image, offsets, zero = widened(x), widened(offsets), tirx.const(0, widened(x).dtype)
+    image, offsets, shape = widened(x), widened(offsets), (batch, offset_group * taps, *counts)
+    zero = tirx.const(0, image.dtype)
 
-    def sample(n: Any, column: Any, *position: Any) -> Any:
-        channel, tap = column // taps, column % taps
-        own = channel // (channels // offset_group) * taps + tap
-        corners = []
-        for at, (axis, i, k) in enumerate(
-            zip(axes, position, extents.unravel(tap, w.shape[2:]), strict=True)
-        ):
-            source = (
-                convert(axis.at(i, k) - axis.before, image.dtype) + offsets[(n, own * rank + at, *position)]
-            )
-            corners.append(_neighbours(source, axis.length))
-        total = zero
-        for corner in itertools.product(*corners):
-            places, weights = zip(*corner, strict=True)
-            weight = math.prod(weights)
-            total += tirx.Select(tirx.EQ(weight, zero), zero, image[(n, channel, *places)] * weight)
-        return total * convert(mask[(n, own, *position)], image.dtype) if mask else total
+    def sources(at: int) -> Tensor:
+        def element(n: Any, tap: Any, *position: Any) -> Any:
+            usual = axes[at].at(position[at], extents.unravel(tap % taps, w.shape[2:])[at]) - axes[at].before
+            return convert(usual, image.dtype) + offsets[(n, tap * rank + at, *position)]
 
-    columns = compute((batch, channels * taps, *counts), sample)
+        return compute(shape, element)
+
+    neighbours = [_neighbours(sources(at), axis.length) for at, axis in enumerate(axes)]
+
+    def term(i: Any, corner: Any) -> Any:
+        channel = i[1] // taps
+        own = i[0], channel // (channels // offset_group) * taps + i[1] % taps, *i[2:]
+        found = [
+            (pixels[(*own, k)], weights[(*own, k)])
+            for (pixels, weights), k in zip(neighbours, corner, strict=True)
+        ]
+        weight = math.prod(weight for _, weight in found)
+        value = image[(i[0], channel, *(pixel for pixel, _ in found))] * weight
+        value = value * convert(mask[own], image.dtype) if mask else value
+        return tirx.Select(tirx.EQ(weight, zero), zero, value)  # what is outside may be a NaN
+
+    columns = reduce("sum", (batch, channels * taps, *counts), [2] * rank, term)
     filters = reshaped(w, (w.shape[0], w.shape[1] * taps, *[1] * rank))
     return convolution(columns, filters, bias, group=group).astype(x.dtype)
