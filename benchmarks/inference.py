@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import types
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,8 +51,15 @@ FLOAT_MODELS = {
         64 * 2 * 1024 * (384 + 768),
     ),
 }
-OTHER_MODELS = {
+INT8_MODELS = {
     "minilm_int8": ("MiniLM in int8, 128 tokens", TOKENS, 0),
+    **{
+        f"{stem}_int8_{form}": (f"{FLOAT_MODELS[stem][0]} in int8, {form}", [IMAGE], 0)
+        for stem in ("resnet", "mobilenet")
+        for form in ("QDQ", "QOperator")
+    },
+}
+OTHER_MODELS = INT8_MODELS | {
     "gpt2_with_cache": (
         "distilgpt2, a token after 128",
         [IDS[:, :1], *random.standard_normal((12, 1, 12, 128, 64), "float32")],
@@ -105,6 +113,19 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
         yield Row("ResNet-18 from Relax", *in_turns(*map(seconds, calls), 7), "s", "ours from ONNX", 1.1)
 
 
+def quantize(folder: Path, stem: str) -> None:
+    """Activations are unsigned and weights signed, which is what ONNX Runtime is quickest at."""
+    from onnxruntime import quantization
+
+    source, _, form = stem.partition("_int8_")
+    name = onnxruntime.InferenceSession(path := folder / f"{source}.onnx").get_inputs()[0].name
+    samples = types.SimpleNamespace(get_next=functools.partial(next, iter([{name: IMAGE}]), None))
+    options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(
+        path, folder / f"{stem}.onnx", samples, quantization.QuantFormat[form], **options
+    )
+
+
 def measure() -> list[Row]:
     from huggingface_hub import hf_hub_download
     from onnxruntime.quantization import quantize_dynamic
@@ -113,7 +134,11 @@ def measure() -> list[Row]:
         folder, stems = Path(name), [*FLOAT_MODELS, *OTHER_MODELS]
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx")
         quantize_dynamic(folder / "minilm.onnx", folder / "minilm_int8.onnx")
-        export_models(folder, *(f"{stem}.onnx" for stem in stems if "minilm" not in stem))
+        export_models(
+            folder, *(f"{stem}.onnx" for stem in stems if "minilm" not in stem and stem not in INT8_MODELS)
+        )
+        for stem in INT8_MODELS.keys() - {"minilm_int8"}:
+            quantize(folder, stem)
         image = onnxruntime.InferenceSession(folder / "resnet.onnx").get_inputs()[0].name
         (folder / "source.py").write_text(RELAX % (image, list(IMAGE.shape)))
         modules = [{"name": stem, "models.run": f"{stem}.onnx"} for stem in stems]

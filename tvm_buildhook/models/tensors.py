@@ -38,6 +38,18 @@ def _binary(node: Any, is_reflected: bool = False) -> Callable[[Any, Any], Tenso
     return lambda a, b: apply(node, b, a) if is_reflected else apply(node, a, b)
 
 
+@dataclass(frozen=True)
+class Quantized:
+    """The 8-bit integers for which a tensor is `(integers - zero) * scale`. All three have its rank."""
+
+    integers: Tensor
+    zero: Tensor | None
+    scale: Tensor | None
+
+    def changed(self, change: Callable[[Tensor], Tensor]) -> Quantized:
+        return Quantized(change(self.integers), *(x and change(x) for x in (self.zero, self.scale)))
+
+
 @dataclass(eq=False)
 class Tensor:
     """A tensor of no subclass gets its elements from an argument or an event."""
@@ -46,6 +58,7 @@ class Tensor:
     dtype: str
     buffer: Buffer = field(init=False)  # which stands for it in formulas
     unrounded: Tensor | None = field(init=False, default=None)  # a 16-bit float's value before rounding
+    quantized: Quantized | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self.shape = tuple(map(shortened, self.shape))

@@ -11,7 +11,7 @@ from typing import Any
 
 from tvm import tirx
 
-from ..tir.ir import Expr, same, uses
+from ..tir.ir import Expr, constant, dtype, loads, same, uses
 from .stages import Axis, Stage
 
 PANEL = 16
@@ -42,6 +42,22 @@ class Contraction:
     @property
     def rights(self) -> list[Expr]:
         return [self.right, *(each for each in self.others or () if moves_with(self.columns, each))]
+
+
+def byte_of(word: Expr, at: Expr, kind: str) -> Expr:
+    """Give one of the four int8 or uint8 in an int32, in the form in which a schedule can find the word."""
+    bits = tirx.Cast("int32", at) * 8
+    return word << 24 - bits >> 24 if kind == "int8" else word >> bits & 255
+
+
+def word_of(factor: Expr, stage: Stage) -> tuple[Expr, str] | None:
+    """If the last reduced axis only walks the bytes of a word in memory, give that word and their dtype."""
+    axis, found = stage.reduced[-1], loads(factor)
+    if constant(axis.extent) == 4 and found and dtype(found[0]) == "int32" and not uses(found[0], axis.var):
+        for kind in ("int8", "uint8"):
+            if same(factor, byte_of(found[0], axis.var, kind)):
+                return found[0], kind
+    return None
 
 
 def moves_with(axes: Sequence[Axis], node: Expr) -> bool:

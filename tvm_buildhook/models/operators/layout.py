@@ -204,11 +204,13 @@ def transpose(x: Tensor, perm: Sequence[int] | None = None) -> Tensor:
     order = values.axes_of(list(range(x.rank))[::-1] if perm is None else perm, x.rank)
     if order == list(range(x.rank)):
         return x
-    return compute(
+    result = compute(
         [x.shape[axis] for axis in order],
         lambda *i: x[[i[order.index(axis)] for axis in range(x.rank)]],
         inline=True,
     )
+    result.quantized = x.quantized and x.quantized.changed(lambda part: transpose(part, order))
+    return result
 
 
 def moved(x: Tensor, source: int, destination: int) -> Tensor:

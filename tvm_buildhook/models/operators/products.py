@@ -13,6 +13,7 @@ from .. import extents
 from ..record import agreed
 from ..tensors import Tensor, broadcast_index, broadcast_shape, reduce
 from .elementwise import as_factor
+from .integer_products import IntegerProduct
 from .layout import expanded, moved, squeeze, transpose, unsqueeze
 from .table import operator
 
@@ -32,6 +33,12 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.rank and (integers := IntegerProduct.of(a, b, (1, 0))):
+        agreed(a.shape[-1], b.shape[0])
+        total = integers.in_words(
+            (*a.shape[:-1], b.shape[1]), a.rank - 1, lambda x, _: x, lambda i, _: i[:-1]
+        )
+        return integers.scaled(total, a.rank - 1)
     left, right = (unsqueeze(x, [axis] * (x.rank == 1)) for x, axis in ((a, 0), (b, 1)))
     result = product(as_factor(left), as_factor(right)).astype(a.dtype)
     return squeeze(result, dropped) if (dropped := [-2] * (a.rank == 1) + [-1] * (b.rank == 1)) else result

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from tvm import tirx
 
 from .. import extents, values
 from ..record import agreed
-from ..tensors import Tensor, apply, compute
+from ..tensors import Quantized, Tensor, compute
 from .elementwise import clip, equal, maximum, minimum, rounded, where, widened
+from .integer_products import centred
 from .layout import along, replaced, reshaped
 from .narrow import NARROW, declared_dtype, narrowed
 from .products import matmul
@@ -33,13 +33,19 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     return compute(x.shape, lambda *i: parameter[replaced(i, axis, i[axis] // block_size)], inline=True)
 
 
+def _standing_for(result: Tensor, x: Tensor, zero: Tensor | None, scale: Tensor | None = None) -> Tensor:
+    """Let a product of `result` multiply the integers that it is made of."""
+    are_bytes = x.dtype in ("int8", "uint8") and (zero or x).dtype == x.dtype
+    if are_bytes and result.dtype in ("int32", "float32") and (zero or x).rank <= x.rank:
+        parts = Quantized(x, zero, scale and widened(scale))
+        result.quantized = parts.changed(
+            lambda part: reshaped(part, (1,) * (x.rank - part.rank) + part.shape)
+        )
+    return result
+
+
 def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
-    x = x.astype(kind := "float32" if x.is_float else "int32", inline=True)
-    if zero is None or (
-        extents.count(zero.shape) == 1 and zero.rank <= x.rank and zero.known_values() == [0]
-    ):
-        return x
-    return apply(tirx.Sub, x, zero.astype(kind, inline=True), inline=True)
+    return _standing_for(centred(x, zero), x, zero)
 
 
 def saturated(scaled: Tensor, zero: Tensor | None, kind: str) -> Tensor:
@@ -81,10 +87,9 @@ def dequantize(
     block_size: int = 0,
     output_dtype: str | None = None,
 ) -> Tensor:
-    centred = _centred(x, zero and _spread(zero, x, axis, block_size)).astype("float32", inline=True)
-    return (centred * _spread(scale, x, axis, block_size).astype("float32", inline=True)).astype(
-        output_dtype or scale.dtype
-    )
+    zero, scale = zero and _spread(zero, x, axis, block_size), _spread(scale, x, axis, block_size)
+    result = centred(x, zero).astype("float32", inline=True) * scale.astype("float32", inline=True)
+    return _standing_for(result.astype(output_dtype or scale.dtype), x, zero, scale)
 
 
 @operator("DynamicQuantizeLinear")

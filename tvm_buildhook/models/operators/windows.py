@@ -18,6 +18,7 @@ from ..tensors import Reducer, Tensor, apply, compute, has_channels_last, reduce
 from . import winograd
 from .elementwise import absolute, as_factor, raised, widened
 from .indexing import places, scattered
+from .integer_products import IntegerProduct
 from .layout import along, full, moved, padded, reshaped
 from .reductions import over
 from .table import choice, operator
@@ -109,9 +110,8 @@ def _surrounded(x: Tensor, axes: Sequence[_Axis], value: Any) -> Tensor:
     ):
         return x
     shape = (*x.shape[:2], *(extents.most(a.at(a.count - 1, a.window - 1) + 1, 0) for a in axes))
-    return padded(
-        x, [0, 0, *(a.before for a in axes)], shape, tirx.const(value, x.dtype), stays_with_reader=True
-    )
+    value = tirx.const(value, x.dtype) if np.isscalar(value) else value
+    return padded(x, [0, 0, *(a.before for a in axes)], shape, value, stays_with_reader=True)
 
 
 def _places(axes: Sequence[_Axis], position: Sequence[Any], offset: Sequence[Any]) -> list[Any]:
@@ -130,9 +130,22 @@ def convolution(
     agreed(x.shape[1], w.shape[1] * group)
     require(extents.equal(w.shape[0] % group, 0), "{} filters do not make whole groups", w.shape[0])
     batch, counts, depth, each = x.shape[0], [axis.count for axis in axes], w.shape[1], w.shape[0] // group
+    integers = IntegerProduct.of(x, w, (0, *range(2, w.rank), 1))
+    if integers and group == 1:
+        result = integers.in_words(
+            (batch, w.shape[0], *counts),
+            1,
+            lambda image, zero: moved(_surrounded(image, axes, zero), 1, x.rank - 1),
+            lambda i, offset: (i[0], *_places(axes, i[2:], offset)),
+        )
+        return _with_bias(integers.scaled(result, 1), bias)
     if group == 1 and all(a.stride == a.dilation == 1 for a in axes) and winograd.suits(x, w, counts):
         return _with_bias(winograd.convolve(x, w, [axis.before for axis in axes], counts), bias)
-    image, filters, is_last = as_factor(_surrounded(x, axes, 0)), as_factor(w), has_channels_last(x)
+    if integers:
+        image, filters = integers.factors(lambda image, zero: _surrounded(image, axes, zero))
+    else:
+        image, filters = as_factor(_surrounded(x, axes, 0)), as_factor(w)
+    is_last = has_channels_last(x)
     # The terms are taken in the order in which the image has them.
     lengths = (*w.shape[2:], depth) if is_last else w.shape[1:]
 
@@ -156,7 +169,7 @@ def convolution(
             "sum", shape, lengths, lambda i, k: term(i[0], i[-2], i[-2] * each + i[-1], i[1:-2], k), True
         )
         result = moved(reshaped(result, (batch, *counts, w.shape[0])), x.rank - 1, 1)
-    return _with_bias(result, bias).astype(x.dtype)
+    return _with_bias(integers.scaled(result, 1) if integers else result, bias).astype(x.dtype)
 
 
 def _overlaid(columns: Tensor, axes: Sequence[_Axis]) -> Tensor:

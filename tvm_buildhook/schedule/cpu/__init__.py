@@ -69,7 +69,7 @@ def schedule(func: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
 def dots_of(func: tirx.PrimFunc, machine: Machine) -> list[Dot | None]:
     """Give the instruction that `schedule` would take for each contraction of narrow numbers."""
     kinds = {str(param.dtype) for param in func.params if tirx.is_buffer_var(param)}
-    if kinds.isdisjoint(("int8", "uint8", "int16", "bfloat16")):
+    if kinds.isdisjoint(("int8", "uint8", "int16", "int32", "bfloat16")):
         return []
     program = _rewritten(func, machine := _allowed(machine, func))
     found = (

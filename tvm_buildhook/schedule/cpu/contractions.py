@@ -49,7 +49,7 @@ class Contraction(contractions.Contraction):
         load = self.right.value if isinstance(self.right, tirx.Cast) else self.right
         if self.others is not None or len(self.columns) > 1:
             return None
-        if not isinstance(load, ir.TensorLoad) or "float" not in dtype(load):
+        if not isinstance(load, ir.TensorLoad) or not ("float" in dtype(load) or self.dot):
             return None
         var, width = self.columns[0].var, load.source.shape[-1]
         moving = [index for index in load.indices if uses(index, var)]
@@ -64,7 +64,7 @@ class Contraction(contractions.Contraction):
     @property
     def fewest_rows(self) -> int:
         """For which tiles pay."""
-        return THIN if self.panels is None else 2
+        return 1 if contractions.word_of(self.right, self.stage) else THIN if self.panels is None else 2
 
 
 def size(axes: Sequence[Axis], index: str) -> Expr:

@@ -10,6 +10,7 @@ from tvm import tirx
 
 from ...tir.ir import Expr, constant, dtype, itemsize, substitute
 from .. import INTRINSIC_PREFIX
+from ..contractions import word_of
 from ..stages import Axis
 from . import vectors
 from .contractions import Contraction
@@ -36,12 +37,17 @@ def in_words(contraction: Contraction, machine: Machine) -> Contraction:
     # A word holds terms that are far apart, and not neighbours, so that vectors of words read runs of memory.
     axes = stage.reduced[contraction.scale is not None :]
     axis = max(reversed(axes), key=lambda axis: constant(axis.extent) or 2**31)
+    order = list(stage.reduced)
+    if len(axes) > 1 and word_of(right, stage):  # but those that share a word already stay together
+        order.insert(-1, axis := order.pop())
     count = 4 // itemsize(dot.left)
     words, bits = parts(axis.extent, count), 32 // count
 
     def word(factor: Expr, clears: bool) -> Expr:
         """A part that would pass the axis's end starts earlier, and `clears` the terms that it repeats."""
         fields = []
+        if count == 4 and axis is stage.reduced[-1] and (stored := word_of(factor, stage)):
+            return stored[0]
         if dot.left == "bfloat16":
             factor = tirx.reinterpret("int32", factor) >> 16
         for at in range(count):
@@ -56,7 +62,10 @@ def in_words(contraction: Contraction, machine: Machine) -> Contraction:
     of_left, of_right = word(left, True), word(right, _bound(right) is None)
     if vectors.is_contiguous(right, axis.var) and not vectors.is_contiguous(of_right, axis.var):
         return contraction  # its parts would start inside an element of packed weights
-    reduced = tuple(Axis(axis.var, words) if each is axis else each for each in stage.reduced)
+    reduced = tuple(Axis(axis.var, words) if each is axis else each for each in order)
+    if len(axes) > 1 and constant(words) == 1:
+        reduced = tuple(each for each in order if each is not axis)
+        of_left, of_right = substitute([of_left, of_right], {axis.var: words - 1})
     return replace(contraction, stage=replace(stage, reduced=reduced), left=of_left, right=of_right, dot=dot)
 
 

@@ -52,7 +52,12 @@ def _in_tiles(writer: Writer, contraction: Contraction) -> Stmt:
     is_window = not all(isinstance(index, ir.Var | tirx.IntImm) for index in subscripts)
 
     def tiles(narrowed: Contraction) -> Stmt:
-        if narrowed.dot and writer.has_threads and not is_window:
+        if (
+            narrowed.dot
+            and writer.has_threads
+            and not is_window
+            and not isinstance(narrowed.left, ir.TensorLoad)
+        ):
             return _with_left_copied(writer, narrowed)
         return _Tiling(writer, narrowed).write()
 

@@ -258,7 +258,11 @@ def _widths(writer: Writer, stage: Stage, var: Var, length: Expr) -> list[int]:
         chains = max(2 * writer.machine.vector_bytes // 4 // lanes, 1)  # a polynomial is one long chain too
     known = constant(length)
     if known is None:
-        return [lanes * chains, lanes]
+        return [
+            lanes * chains,
+            lanes,
+            lanes if writer.machine.is_dsp else min(lanes, writer.machine.vector_bytes // 4),
+        ]
     return [width for width in (lanes * chains, lanes, lanes // 2, lanes // 4) if 1 < width <= known] or [1]
 
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from tvm import tirx
 
 from ...tir.ir import Expr, constant, dtype, substitute
-from ..contractions import moves_with
+from ..contractions import moves_with, word_of
 from ..stages import Axis, Stage
 from . import contractions
 from .machine import Machine
@@ -21,12 +21,15 @@ from .machine import Machine
 _SHIFTS = {("int8", "uint8"): 128, ("uint8", "int8"): -128}
 
 
-def _byte_and_offset(factor: Expr, stage: Stage) -> tuple[Expr, Expr] | None:
+def _byte_and_offset(factor: Expr, stage: Stage) -> tuple[Expr, Expr, str] | None:
+    """Also give the byte's dtype."""
     offset = tirx.const(0, "int32")
     if isinstance(factor, tirx.Add | tirx.Sub) and not moves_with(stage.reduced, factor.b):
         factor, offset = factor.a, factor.b if isinstance(factor, tirx.Add) else 0 - factor.b
+    if stored := word_of(factor, stage):
+        return factor, offset, stored[1]
     is_byte = isinstance(factor, tirx.Cast) and dtype(factor.value) in ("int8", "uint8")
-    return (factor, offset) if is_byte and dtype(factor) == "int32" else None
+    return (factor, offset, dtype(factor.value)) if is_byte and dtype(factor) == "int32" else None
 
 
 def take_out(stage: Stage, machine: Machine) -> list[Stage]:
@@ -38,10 +41,8 @@ def take_out(stage: Stage, machine: Machine) -> list[Stage]:
         right := _byte_and_offset(found.right, stage)
     ):
         return [stage]
-    (a, p), (b, q) = left, right
-    shifts = [
-        [_SHIFTS.get((dtype(x.value), kind), 0) for x, kind in ((a, d.left), (b, d.right))] for d in dots
-    ]
+    (a, p, kind_of_a), (b, q, kind_of_b) = left, right
+    shifts = [[_SHIFTS.get(pair, 0) for pair in ((kind_of_a, d.left), (kind_of_b, d.right))] for d in dots]
     of_a, of_b = min(shifts, key=lambda pair: sum(map(bool, pair)))
     a, p, b, q = a + of_a, p - of_a, b + of_b, q - of_b
     sums, init = list[Stage](), stage.init
