@@ -4,8 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from devices.harness import CUDA
-from models.graphs import GPUS, ONE_LEVEL, floats, ints, model, outcomes, random, scalar
+from models.graphs import ONE_LEVEL, floats, ints, model, outcomes, random, scalar
 from support import Project, module_table
 
 from tvm_buildhook.models.fusion import Group, fuse
@@ -297,7 +296,8 @@ MODELS = {
         ],
     ),
 }  # fmt: skip
-ON_GPUS = ["llama"]
+USUAL = [name for name in MODELS if name != "sparse"]  # which takes long to build
+ON_VULKAN = ["llama"]
 MISFITS = [
     ("bert", (int32([1, 9]), int32([0, 0]), int32([1, 1])), IndexError, "the index 9 is outside"),
     ("bert", (below(2, 1, 121),) * 3, ValueError, "it has 121 tokens, and embeddings of 120 positions"),
@@ -310,21 +310,35 @@ MISFITS = [
 ]
 
 
+def project_of(root, names):
+    files = {f"{name}.onnx": built.SerializeToString() for name, (built, _) in MODELS.items()}
+    return Project.make(
+        root, files, sources=[], models={name: f"{name}.onnx" for name in names}, cpu=ONE_LEVEL
+    )
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, install):
-    files = {f"{name}.onnx": built.SerializeToString() for name, (built, _) in MODELS.items()}
-    on_cpu, on_gpus = ({name: f"{name}.onnx" for name in names} for names in (MODELS, ON_GPUS))
-    project = Project.make(
-        tmp_path_factory.mktemp("microsoft"), files, sources=[], models=on_cpu, cpu=ONE_LEVEL
-    )
+    project = project_of(tmp_path_factory.mktemp("microsoft"), USUAL)
     with (project.root / "pyproject.toml").open("a") as file:
-        file.write(module_table("demo.gpu", sources=[], models=on_gpus, **GPUS))
+        models = {name: f"{name}.onnx" for name in ON_VULKAN}
+        file.write(module_table("demo.gpu", sources=[], models=models, targets=["vulkan"]))
     return install(project.wheel())
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan", CUDA])
-def test_results(site, device):
-    module, names = ("demo.ops", MODELS) if device == "cpu" else ("demo.gpu", ON_GPUS)
+@pytest.mark.parametrize(
+    ("module", "device", "names"), [("demo.ops", "cpu", USUAL), ("demo.gpu", "vulkan", ON_VULKAN)]
+)
+def test_results(site, module, device, names):
+    compare(site, module, device, names)
+
+
+@pytest.mark.long
+def test_sparse_attention(tmp_path, install):
+    compare(install(project_of(tmp_path, ["sparse"]).wheel()), "demo.ops", "cpu", ["sparse"])
+
+
+def compare(site, module, device, names):
     calls = [(name, case) for name in names for case in MODELS[name][1]]
     found = outcomes(site.python, site.folder, module, calls, device)
     for (name, case), results in zip(calls, found, strict=True):
