@@ -38,6 +38,8 @@ def covers(call: Expr) -> bool:
 
 def expand(call: Expr) -> Expr:
     """Give `call` itself if it is not covered."""
+    if operator(call) == "nearbyint" and dtype(call) == "float32":
+        return tirx.round(call.args[0])  # the same instruction, but of the two TVM vectorizes only this
     if power := _power_for(call):
         kind = dtype(call)
         return named(call.args[0].astype("float64" if kind == "float64" else "float32"), power).astype(kind)
