@@ -66,6 +66,24 @@ CASES = {
         ),
         [(codes("uint8", n, 30),) for n in (1, 9)],
     ),
+    "groups_and_a_vector": (
+        model(
+            """(uint8[n, 4, 5] x, int8[k] v) => (float[n, 10, 5] y, float[n, 12, 5] u, int32[9] r) {
+                a = DequantizeLinear(x, s, z)  f = DequantizeLinear <axis=0> (w, t, q)
+                y = Conv <group=2, pads=[1, 1]> (a, f)
+                g = DequantizeLinear(each, s, z)  u = Conv <group=4, pads=[2, 0]> (a, g)
+                r = MatMulInteger(v, matrix)
+            }""",
+            s=scalar(0.5, "float32"),
+            z=scalar(101, "uint8"),
+            w=codes("int8", 10, 2, 3),
+            t=powers(10),
+            q=codes("int8", 10),
+            each=codes("uint8", 12, 1, 3),
+            matrix=codes("uint8", 7, 9),
+        ),
+        [(codes("uint8", n, 4, 5), codes("int8", 7)) for n in (1, 9)],
+    ),
     "dilated": (
         model(
             """(uint8[1, 6, n] x) => (int32[1, 9, ?] y) {
@@ -107,6 +125,16 @@ def test_results_are_exact(tmp_path, install, device):
                 np.testing.assert_array_equal(ours, theirs, name, strict=True)
 
 
+def test_an_instruction_for_bytes_reads_the_weights_where_they_are(tmp_path):
+    wheel(tmp_path / "project", ["symmetric"], {"dump-dir": str(tmp_path)}, cpu=ONE_LEVEL)
+    code = {
+        level: "".join(file.read_text() for file in tmp_path.glob(f"demo.ops/*.x86-64-{level}.tir.py"))
+        for level in ("v3", "v3-vnni")
+    }
+    assert "pmadd" in code["v3"] and "panels" in code["v3"]
+    assert "vpdpbusd" in code["v3-vnni"] and "panels" not in code["v3-vnni"]
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("arch", "cpus", "instructions"),
@@ -117,7 +145,8 @@ def test_results_are_exact(tmp_path, install, device):
 )
 def test_results_are_exact_with_each_instruction(tmp_path, arch, cpus, instructions):
     tag, names = f"manylinux_2_28_{arch}", ["symmetric", "asymmetric", "dilated"]
-    built = wheel(tmp_path / "project", names, {"platform": tag})
+    levels = {"levels": ["x86-64", "x86-64-v3", "armv8-a", "armv8.2-a"]}
+    built = wheel(tmp_path / "project", names, {"platform": tag}, cpu=levels)
     library = next(unpack(built, tmp_path / "site").glob("demo/ops.kernels.*"))
     assert set(instructions) <= set(run(f"{arch}-linux-gnu-objdump", "-d", library).stdout.split())
     parts = build_caller(tag, tmp_path), download_ffi(tag, tmp_path), library

@@ -12,6 +12,7 @@ from typing import Any
 from tvm import tirx
 
 from ..tir.ir import Expr, constant, dtype, loads, same, uses
+from ..tir.meaning.opaque import reveal
 from .stages import Axis, Stage
 
 PANEL = 16
@@ -55,7 +56,7 @@ def word_of(factor: Expr, stage: Stage) -> tuple[Expr, str] | None:
     axis, found = stage.reduced[-1], loads(factor)
     if constant(axis.extent) == 4 and found and dtype(found[0]) == "int32" and not uses(found[0], axis.var):
         for kind in ("int8", "uint8"):
-            if same(factor, byte_of(found[0], axis.var, kind)):
+            if same(*reveal([factor, byte_of(found[0], axis.var, kind)])):
                 return found[0], kind
     return None
 
