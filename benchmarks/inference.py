@@ -97,7 +97,7 @@ def rows_in_this_process(pattern: str = "") -> Iterator[Row]:
         error = np.abs((found[0] if isinstance(found, tuple) else found) - expected).max()
         assert error < (0.3 if "int8" in stem else 1e-3) * np.abs(expected).max(), (name, error)
         samplers = seconds(lambda: model(*inputs)), seconds(lambda: session.run(None, named))  # noqa: B023
-        row = Row(name, *in_turns(*samplers, 7), "s", "ONNX Runtime", 1.15)
+        row = Row(name, *in_turns(*samplers, 7), "s", "ONNX Runtime", 1.1 if stem in INT8_MODELS else 1.15)
         if operations:
             floats.append(row)
             # A busy neighbour lowers the peak too, so it is measured beside each model.

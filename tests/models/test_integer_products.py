@@ -26,21 +26,28 @@ def powers(*shape):
 
 
 def integer_matmul(left, right, depth, columns, zero):
-    text = f"({left}[2, n, {depth}] x, {left} p) => (int32[2, n, {columns}] y) {{ y = MatMulInteger(x, w, p, q) }}"
+    text = f"""({left}[2, n, {depth}] x, {left} p) => (int32[2, n, {columns}] y) {{
+        y = MatMulInteger(x, w, p, q)
+    }}"""
     calls = [(codes(left, 2, n, depth), codes(left)) for n in (0, 1, 40)]
     return model(text, w=codes(right, depth, columns), q=zero), calls
 
 
 def convolutions(dtype):
     """A first layer, a depthwise one and a pointwise one, as quantizers write them."""
-    layers = [("pads=[1, 2, 0, 1], strides=[2, 1]", (20, 3, 3, 3)), ("group=20, pads=[1, 1, 1, 1]", (20, 1, 3, 3)), ("group=1", (70, 20, 1, 1))]  # fmt: skip
+    layers = [
+        ("pads=[1, 2, 0, 1], strides=[2, 1]", (20, 3, 3, 3)),
+        ("group=20, pads=[1, 1, 1, 1]", (20, 1, 3, 3)),
+        ("group=1", (70, 20, 1, 1)),
+    ]
     lines, weights = [], {"s": scalar(0.125, "float32"), "z": codes(dtype) // 2}
     for at, (options, shape) in enumerate(layers):
         weights |= {f"w{at}": codes("int8", *shape), f"s{at}": powers(shape[0]) / 8}
         weights[f"b{at}"] = np.round(random.standard_normal(shape[0], "float32"))
         lines.append(
             f"""q{at} = QuantizeLinear(x{at}, s, z)  a{at} = DequantizeLinear(q{at}, s, z)
-            f{at} = DequantizeLinear <axis=0> (w{at}, s{at})  x{at + 1} = Conv <{options}> (a{at}, f{at}, b{at})"""
+            f{at} = DequantizeLinear <axis=0> (w{at}, s{at})
+            x{at + 1} = Conv <{options}> (a{at}, f{at}, b{at})"""
         )
     text = f"(float[n, 3, h, w] x0) => (float[n, 70, ?, ?] x3) {{ {' '.join(lines)} }}"
     images = (9 * random.standard_normal(shape, "float32") for shape in ((1, 3, 2, 1), (2, 3, 21, 19)))

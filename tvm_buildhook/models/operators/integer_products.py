@@ -17,6 +17,7 @@ import numpy as np
 from tvm import ir, tirx
 
 from ...schedule.contractions import PANEL, byte_of
+from ...tir.data import convert
 from ...tir.ir import Expr, same
 from .. import extents
 from ..extents import Extent
@@ -29,13 +30,11 @@ from ..tensors import (
     View,
     Weight,
     apply,
-    compute,
     reduce,
     scalar,
 )
 from .layout import along, padded, replaced, reshaped
 
-_SIGN = tirx.const(128, "uint8")
 _MOST_TERMS = 2**31 // 255**2  # whose sum cannot overflow, as the real numbers' would not
 Arrange = Callable[[Tensor, Expr], Tensor]
 """Takes the activations, and the number with which to pad them."""
@@ -75,7 +74,7 @@ def centred(x: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def _unsigned(x: Tensor) -> Tensor:
-    return x if x.dtype == "uint8" else compute(x.shape, lambda *i: tirx.reinterpret("uint8", x[i]) ^ _SIGN)
+    return x if x.dtype == "uint8" else apply(lambda x: convert(convert(x, "int32") + 128, "uint8"), x)
 
 
 def _as_words(x: Tensor, zero: Expr, count: int) -> Tensor:
