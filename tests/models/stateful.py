@@ -1,6 +1,9 @@
 """Small models with a state, and conversations with them as ONNX Runtime has them with explicit tensors."""
 
 import json
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the import, or it reports to its maker
 
 import numpy as np
 import onnx
