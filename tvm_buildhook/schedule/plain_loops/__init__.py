@@ -49,5 +49,6 @@ def are_plain(func: tirx.PrimFunc) -> bool:
         and all(not has_effect(x) or operator(x).endswith("_loop") for x in nodes(body, ir.Call))
         and not any("extern" in operator(call) or "llvm" in operator(call) for call in nodes(body, ir.Call))
         and all(x.ty.layout is None or x.ty.layout.is_trivial() for x in buffers_in(body))
+        and all(x.scope() in ("global", "local") for x in buffers_in(body))
         and not Writes(body).exposed
     )
