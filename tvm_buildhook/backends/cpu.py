@@ -139,11 +139,12 @@ class CpuBackend(ProcessorBackend):
         return Machine(16, (3, 3), dots=dots(("sse2", "x86.sse2.pmadd.wd", "int16", "int16")))
 
     def rewrite_host(self, host: IRModule) -> IRModule:
-        from ..tir import meaning, passes
+        from ..tir import meaning, passes, styles
 
         def rewrite(func: PrimFunc) -> PrimFunc:
             # A DSP's stack is small, and an author's own schedule may count on the runtime's alignment.
-            only_scalars = not meaning.is_prepared(func) or self.machine(func.attrs["target"]).is_dsp
+            is_ours = meaning.is_prepared(func) or styles.PLAIN_LOOPS in func.attrs
+            only_scalars = not is_ours or self.machine(func.attrs["target"]).is_dsp
             return passes.keep_small_locals_on_stack(func, only_scalars)
 
         return passes.map_functions(host, rewrite)

@@ -50,7 +50,5 @@ def scheduled_form(candidate: Candidate, backend: Backend) -> Candidate:
     if is_gpu:
         body, buffers = plain_loops.inside_root(serial(func))
         block = s_tir.SBlock([], [], [], "loops", body, alloc_buffers=buffers)  # like a stage of te.extern
-        marked = func.with_body(s_tir.SBlockRealize([], True, block)).with_attr(
-            {PLAIN_LOOPS: "loops", "s_tir": True}
-        )
-    return replace(_with(candidate, marked), why_serial=why)
+        marked = func.with_body(s_tir.SBlockRealize([], True, block)).with_attr("s_tir", True)
+    return replace(_with(candidate, marked.with_attr(PLAIN_LOOPS, "loops")), why_serial=why)
