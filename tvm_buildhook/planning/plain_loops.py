@@ -12,7 +12,7 @@ from ..backends.cpu import CpuBackend
 from ..schedule import plain_loops
 from ..schedule.plain_loops import formulas, threads
 from ..tir.conflicts import serial
-from ..tir.ir import statements
+from ..tir.ir import same, statements
 from ..tir.styles import PLAIN_LOOPS
 from .routing import Candidate
 
@@ -47,6 +47,8 @@ def scheduled_form(candidate: Candidate, backend: Backend) -> Candidate:
     if found := as_formulas(candidate):
         return found
     marked, why = threads.mark(func, has_vectors=isinstance(backend, CpuBackend))
+    if not is_gpu and same(marked.body, func.body):
+        return replace(candidate, why_serial=why)
     if is_gpu:
         body, buffers = plain_loops.inside_root(serial(func))
         block = s_tir.SBlock([], [], [], "loops", body, alloc_buffers=buffers)  # like a stage of te.extern
