@@ -68,14 +68,14 @@ def _departures(stmt: Any, loops: tuple[tirx.Var, ...]) -> Iterator[tuple[Style,
             if branch is not None:
                 yield from _departures(branch, loops)
     elif isinstance(stmt, tirx.AssertStmt):
-        if loops or not all(_is_variable(load.source) for load in loads(stmt.condition)):
+        if loops or not all(is_variable(load.source) for load in loads(stmt.condition)):
             yield Style.FOR_CPU, "it has an assertion in a loop or about a tensor's elements"
         yield Style.NEARLY_UNSCHEDULED, "it has an assertion"
     elif isinstance(stmt, tirx.Bind | tirx.AllocBuffer | tirx.DeclBuffer):
         yield Style.NEARLY_UNSCHEDULED, "it defines a variable or a buffer outside its blocks"
     elif isinstance(stmt, tirx.Evaluate) and _does_nothing(stmt.value):
         yield Style.NEARLY_UNSCHEDULED, "it has an assumption or an empty statement"
-    elif isinstance(stmt, tirx.BufferStore) and _is_variable(stmt.buffer):
+    elif isinstance(stmt, tirx.BufferStore) and is_variable(stmt.buffer):
         yield Style.NEARLY_UNSCHEDULED, "it defines a variable or a buffer outside its blocks"
     elif isinstance(stmt, tirx.BufferStore):
         yield Style.FOR_CPU, "it stores outside any block"
@@ -88,7 +88,7 @@ def _is_extern(block: s_tir.SBlock) -> bool:
     return block.name_hint != "root" and not block.iter_vars and not statements(block.body, s_tir.SBlock)
 
 
-def _is_variable(buffer: tirx.Var) -> bool:
+def is_variable(buffer: tirx.Var) -> bool:
     """TVMScript makes `row = at + 1` a store to a local buffer of one element."""
     return buffer.ty.storage_scope == "local" and [getattr(n, "value", 0) for n in buffer.ty.shape] == [1]
 

@@ -26,9 +26,9 @@ def _is_plain(stage: Stage) -> bool:
 
 def as_matmul(stage: Stage) -> Contraction | None:
     """Give the reading whose term reads memory only in its two sides, with the first as `left`."""
-    for found in (
-        x for axis in reversed(stage.axes) for x in readings(stage, axis, _parts) if _is_plain(stage)
-    ):
+    if not _is_plain(stage):
+        return None
+    for found in (x for axis in reversed(stage.axes) for x in readings(stage, axis, _parts)):
         left, right = map(_narrowest, (found.left, found.right))
         is_shared = found.rows and all(moves_with([axis], left) for axis in found.rows)
         is_shared = is_shared and not loads(list(found.others or ()))

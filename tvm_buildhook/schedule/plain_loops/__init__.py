@@ -12,16 +12,12 @@ from __future__ import annotations
 from tvm import ir, s_tir, tirx
 
 from ...tir.analysis.writes import Writes, buffers_in, has_effect
-from ...tir.ir import PLAIN_DTYPES, constant, dtype, nodes, operator, statements
+from ...tir.ir import PLAIN_DTYPES, dtype, nodes, operator, statements
 
 _STATEMENTS = (
     *(tirx.For, tirx.While, tirx.IfThenElse, tirx.SeqStmt, tirx.Break, tirx.Continue, tirx.Return),
     *(tirx.BufferStore, tirx.Bind, tirx.AllocBuffer, tirx.AssertStmt, tirx.Evaluate),
 )
-
-
-def is_variable(buffer: tirx.Var) -> bool:
-    return buffer.scope() == "local" and [*map(constant, buffer.shape)] == [1]
 
 
 def inside_root(func: tirx.PrimFunc) -> tuple[tirx.Stmt, list[tirx.Var]]:

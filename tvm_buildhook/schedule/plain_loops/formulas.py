@@ -33,9 +33,10 @@ from ...tir.ir import (
     uses,
     widen,
 )
+from ...tir.styles import is_variable
 from .. import block_form, stages
 from ..stages import Stage, touches
-from . import inside_root, is_variable
+from . import inside_root
 
 
 class _NoFormula(Exception):

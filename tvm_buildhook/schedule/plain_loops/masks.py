@@ -32,7 +32,7 @@ from ...tir.ir import (
     substitute,
     with_new_variables,
 )
-from . import is_variable
+from ...tir.styles import is_variable
 
 _LANES = 16  # several vectors on most levels, which hides the latency of each one's chain
 _INSTRUCTIONS = ("fabs", "sqrt", "floor", "ceil", "trunc")
